@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.timing import print_table
 from tests.support.cluster import CLUSTERS, Node
 from tests.support.cluster.waiting import Hopeless
-from tests.support.nvml.hung_card import (
+from tests.support.nvml.hung_gpu import (
     CallAfterXid,
     MigStep,
     MpsStart,

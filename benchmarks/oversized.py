@@ -6,24 +6,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adapters.cel.selectors import _LONGEST_BYTES as LONGEST_SELECTOR_BYTES
-from adapters.fake_gpu.spec import MOST_GPUS
+from adapters.fake_gpu.spec import MAX_GPUS
 from adapters.files import reader
-from adapters.files.config.schema import MOST_REPLICAS
+from adapters.files.config.schema import MAX_REPLICAS
 from adapters.files.yaml import (
     DEEPEST_NESTING,
     LONGEST_NUMBER,
-    MOST_ALIASED_CHARACTERS,
-    MOST_ALIASED_VALUES,
-    MOST_ALIASED_VALUES_IN_ALL,
-    MOST_VALUES,
+    MAX_ALIASED_CHARACTERS,
+    MAX_ALIASED_VALUES,
+    MAX_ALIASED_VALUES_IN_ALL,
+    MAX_VALUES,
 )
 from adapters.k8s.memory.validation.schema import LARGEST_COUNT
-from adapters.k8s.memory.workloads import MOST_CLAIMS, MOST_CONTAINERS, MOST_NODES, MOST_PODS
+from adapters.k8s.memory.workloads import MAX_CLAIMS, MAX_CONTAINERS, MAX_NODES, MAX_PODS
 from benchmarks.simulation import sharing, workload
 from core.model import quantity
 from gpudra.scenarios import manifests
-from gpudra.scenarios.features import MOST_CHARACTERS, MOST_STEPS
-from gpudra.simulation.fleet import MOST_DEVICES_IN_ALL, MOST_GPUS_IN_ALL, MOST_UNITS_IN_ALL
+from gpudra.scenarios.features import MAX_CHARACTERS, MAX_STEPS
+from gpudra.simulation.fleet import MAX_DEVICES_IN_ALL, MAX_GPUS_IN_ALL, MAX_UNITS_IN_ALL
 
 MIB = 1024**2
 SIMULATE = "simulate", "--node=t4"
@@ -93,11 +93,11 @@ def _many(count, content):
     return lambda save: [save(content())] * count
 
 
-_LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, MOST_ALIASED_VALUES
+_LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, MAX_ALIASED_VALUES
 _ONLY_SIMULATE, _CHECKERS = (("simulate",),), (SIMULATE, ("validate",))
 _TOGETHER = SIMULATE, ("convert",)
 # Making this many nodes would take far longer than a refusal may.
-_ON_A_LARGE_FLEET = (("simulate", f"--node=n:{MOST_NODES}=t4"),)
+_ON_A_LARGE_FLEET = (("simulate", f"--node=n:{MAX_NODES}=t4"),)
 _CONTAINERS = [{"name": f"c{n}", "image": "i"} for n in range(10)]
 _CLAIMS = [{"name": name, "resourceClaimTemplateName": "train"} for name in ("gpu", *"abcd")]
 
@@ -111,22 +111,22 @@ CASES = [
     ),
     Case(
         "Size of all files",
-        f"{reader.MOST_BYTES_IN_ALL // MIB} MiB",
+        f"{reader.MAX_BYTES_IN_ALL // MIB} MiB",
         "MiB in all",
-        _many(reader.MOST_BYTES_IN_ALL // MIB + 1, lambda: "#" * MIB),
+        _many(reader.MAX_BYTES_IN_ALL // MIB + 1, lambda: "#" * MIB),
         _TOGETHER,
     ),
     Case(
         "Values in a file",
-        f"{MOST_VALUES:,}",
+        f"{MAX_VALUES:,}",
         "has more than",
         _file(lambda: _numbers(_LARGEST // 2 - 1)),
     ),
     Case(
         "Values in all files",
-        f"{reader.MOST_VALUES_IN_ALL:,}",
+        f"{reader.MAX_VALUES_IN_ALL:,}",
         "values in all",
-        _many(reader.MOST_VALUES_IN_ALL // 10**6 + 1, lambda: _numbers(10**6)),
+        _many(reader.MAX_VALUES_IN_ALL // 10**6 + 1, lambda: _numbers(10**6)),
         _TOGETHER,
     ),
     Case("Depth of nesting", f"{DEEPEST_NESTING}", "nested", _file(lambda: "[" * MIB)),
@@ -138,17 +138,17 @@ CASES = [
     ),
     Case(
         "Values that aliases stand for in all files",
-        f"{MOST_ALIASED_VALUES_IN_ALL:,}",
+        f"{MAX_ALIASED_VALUES_IN_ALL:,}",
         "the files before it",
         _many(
-            MOST_ALIASED_VALUES_IN_ALL // _ALIASED + 1,
+            MAX_ALIASED_VALUES_IN_ALL // _ALIASED + 1,
             lambda: _aliased(_numbers(999), _ALIASED // 1000),
         ),
         _TOGETHER,
     ),
     Case(
         "Characters that a file's aliases stand for",
-        f"{MOST_ALIASED_CHARACTERS:,}",
+        f"{MAX_ALIASED_CHARACTERS:,}",
         "characters",
         _file(lambda: _aliased("x" * MIB, _ALIASED)),
     ),
@@ -160,8 +160,8 @@ CASES = [
     ),
     Case(
         "Digits of a quantity, on each side of its point",
-        f"{quantity.MOST_DIGITS}",
-        f"at most {quantity.MOST_DIGITS} digits",
+        f"{quantity.MAX_DIGITS}",
+        f"at most {quantity.MAX_DIGITS} digits",
         _file(lambda: _asking("9" * MIB)),
         _CHECKERS,
     ),
@@ -188,91 +188,91 @@ CASES = [
     ),
     Case(
         "Steps of a feature file, with every background and example",
-        f"{MOST_STEPS:,}",
+        f"{MAX_STEPS:,}",
         "steps",
         _file(lambda: _outline("Given <a>\n" * 3000, "|1|\n" * 3000)),
         (("test",),),
     ),
     Case(
         "Characters of those steps",
-        f"{MOST_CHARACTERS:,}",
+        f"{MAX_CHARACTERS:,}",
         "characters",
         _file(lambda: _outline(f"Given {'<a>' * 10**5}\n", f"|{'1' * 10**5}|\n")),
         (("test",),),
     ),
     Case(
         "Replicas of a GPU",
-        f"{MOST_REPLICAS:,}",
+        f"{MAX_REPLICAS:,}",
         "replicas",
-        _file(lambda: sharing(MOST_REPLICAS + 1)),
+        _file(lambda: sharing(MAX_REPLICAS + 1)),
         (("validate",),),
     ),
     Case(
         "Pods of a workload",
-        f"{MOST_PODS:,}",
+        f"{MAX_PODS:,}",
         "asks for 2000000000 pods",
         _file(lambda: _deployments(1, 2 * 10**9)),
         (*_ON_A_LARGE_FLEET, ("validate",)),
     ),
     Case(
         "Pods in all",
-        f"{MOST_PODS:,}",
+        f"{MAX_PODS:,}",
         "9000 pods, which makes 153,000 in all",
         _file(lambda: _deployments(200, 9000)),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Pods in all",
-        f"{MOST_PODS:,}",
+        f"{MAX_PODS:,}",
         "5000 pods, which makes 155,000 in all",
         _file(lambda: _deployments(200, 1, "DaemonSet")),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Containers in all",
-        f"{MOST_CONTAINERS:,}",
+        f"{MAX_CONTAINERS:,}",
         "containers",
-        _file(lambda: _deployments(1, MOST_CONTAINERS // 10 + 1, containers=_CONTAINERS)),
+        _file(lambda: _deployments(1, MAX_CONTAINERS // 10 + 1, containers=_CONTAINERS)),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Claims in all",
-        f"{MOST_CLAIMS:,}",
+        f"{MAX_CLAIMS:,}",
         "claims",
-        _file(lambda: _deployments(1, MOST_CLAIMS // 5 + 1, resourceClaims=_CLAIMS)),
+        _file(lambda: _deployments(1, MAX_CLAIMS // 5 + 1, resourceClaims=_CLAIMS)),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "Simulated nodes",
-        f"{MOST_NODES:,}",
+        f"{MAX_NODES:,}",
         "nodes are too many",
         _fleet("--node=t4"),
         _ON_A_LARGE_FLEET,
     ),
     Case(
         "GPUs of a node",
-        f"{MOST_GPUS}",
+        f"{MAX_GPUS}",
         "too many for one node",
-        _fleet(f"--node=t4:{MOST_GPUS + 1}"),
+        _fleet(f"--node=t4:{MAX_GPUS + 1}"),
         _ONLY_SIMULATE,
     ),
     Case(
         "GPUs in all",
-        f"{MOST_GPUS_IN_ALL:,}",
+        f"{MAX_GPUS_IN_ALL:,}",
         "GPUs are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
     ),
     Case(
         "DRA devices in all",
-        f"{MOST_DEVICES_IN_ALL:,}",
+        f"{MAX_DEVICES_IN_ALL:,}",
         "DRA devices are too many",
         _fleet("--node=n:5000=t4", "--api=dra", replicas=500),
         _ONLY_SIMULATE,
     ),
     Case(
         "Device-plugin devices in all",
-        f"{MOST_UNITS_IN_ALL:,}",
+        f"{MAX_UNITS_IN_ALL:,}",
         "device-plugin devices are too many",
         _fleet("--node=n:5000=t4", replicas=2001),
         _ONLY_SIMULATE,

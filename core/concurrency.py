@@ -22,7 +22,7 @@ class Trigger(Enum):
     """The container runtime has changed, or its config."""
     HARDWARE = auto()
     """The GPUs may have changed, so they should be discovered again."""
-    RESET = auto()
+    GPU_RESET = auto()
     """A GPU may have been reset. Only simulated GPUs report this; real ones have to be asked."""
     INVENTORY = auto()
     """A GPU has appeared, disappeared, changed or been withdrawn."""
@@ -30,27 +30,27 @@ class Trigger(Enum):
     """A GPU has reported an Xid that may mark it unhealthy."""
     HEALTH = auto()
     """A GPU's health state has changed, and must be stored."""
-    FILES = auto()
+    HOST_FILES = auto()
     """The host's files for containers have changed, or whether its disk can be written."""
-    HOLDERS = auto()
+    POD_DEVICES = auto()
     """The kubelet lists other pods as holding devices."""
-    PLAN = auto()
+    GPU_SETUP_QUEUED = auto()
     """The GPUs' workers have new work."""
-    RESTORE = auto()
+    MULTI_GPU_RESTORE = auto()
     """A claim that is not confined to one GPU has to be set up again."""
-    SET_UP = auto()
+    GPU_SETUP_DONE = auto()
     """A GPU's worker has a new result for the setup of its devices."""
     ALLOCATABLE = auto()
     """The node's allocatable devices have changed."""
-    SHARES = auto()
+    SHARE_COUNTS = auto()
     """The claims of shared devices have been counted."""
     SLICES = auto()
     """The node's ResourceSlices may no longer be as they were written."""
-    REFUSAL = auto()
+    SLICE_REFUSAL = auto()
     """The set of GPUs whose devices the API server refuses has changed."""
     CLAIMS = auto()
     """A prepare or an unprepare has ended, or a GPU has answered for a claim's status."""
-    STATUS_QUERY = auto()
+    CLAIM_STATUS_QUERY = auto()
     """A claim's status needs what only its GPU can tell."""
     EVENT = auto()
     """An Event is waiting to be sent."""

@@ -149,11 +149,11 @@ class Code(StrEnum):
     NO_CONFIGS = "NoConfigs"
 
 
-PAUSES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
+DRIVER_PAUSE_CODES = frozenset({Code.DRIVER_CLOSING, Code.DRIVER_PAUSED})
 """These codes mean that the GPU Operator has asked the driver's clients to close it."""
 
-PRECAUTIONS = frozenset(
-    {Code.GPU_CORDONED, Code.CORDON_RESTORED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *PAUSES}
+PRECAUTION_CODES = frozenset(
+    {Code.GPU_CORDONED, Code.CORDON_RESTORED, Code.GPU_FLAPPING, Code.GPU_AWAITS_HOLDERS, *DRIVER_PAUSE_CODES}
 )
 """These codes keep new pods away from a GPU that works."""
 

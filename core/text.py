@@ -21,13 +21,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def name_nodes(count: int) -> str:
+def count_nodes(count: int) -> str:
     return counted(count, "node")
 
 
 def tally(values: Iterable[str]) -> str:
     """Summarize one value for each node, as in "0.2.0 on 7 nodes, 0.1.0 on 1 node"."""
-    return ", ".join(f"{value} on {name_nodes(count)}" for value, count in Counter(values).most_common())
+    return ", ".join(f"{value} on {count_nodes(count)}" for value, count in Counter(values).most_common())
 
 
 def release_name(numbers: Sequence[int]) -> str:

@@ -119,14 +119,14 @@ def agents_machine(plugins_directory: Path, boot_id: Callable[[], str] = read_bo
     return SimulatedMachine(store, boot_id)
 
 
-def in_memory(machine: "SimulatedMachine") -> "MemoryMpsDaemons":
+def memory_mps_daemons(machine: "SimulatedMachine") -> "MemoryMpsDaemons":
     """Return MPS daemons in memory. They outlive an agent, so keep them as long as the machine."""
     from adapters.fake_gpu.mps import MemoryMpsDaemons
 
     return MemoryMpsDaemons(machine)
 
 
-def on_real_gpus(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
+def real_mps_daemons(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
     """Return supervised MPS daemons that run NVIDIA's control program."""
     from adapters.mps.protocol import DriverLocation
 
@@ -136,7 +136,7 @@ def on_real_gpus(state_directory: Path, paths: DriverPaths) -> MpsDaemons:
     )
 
 
-def on_simulated_gpus(state_directory: Path) -> MpsDaemons:
+def simulated_mps_daemons(state_directory: Path) -> MpsDaemons:
     """Return supervised MPS daemons for the agent's simulated machine, which must already exist."""
     return _supervised(state_directory, None)
 

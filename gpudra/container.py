@@ -28,7 +28,7 @@ from core.ports.gpus import GpuBackend
 from core.ports.kubelet import AllocateService, DevicePluginAdvertiser, PodResources
 from core.ports.mps import MpsDaemons
 from core.ports.storage import Configs
-from gpudra.backends import new_machine, on_real_gpus, on_simulated_gpus, real_gpus, simulated_gpus
+from gpudra.backends import new_machine, real_gpus, real_mps_daemons, simulated_gpus, simulated_mps_daemons
 from gpudra.node_agent.services import NodeServices, build_node_services
 from gpudra.runtime import SystemClock
 from gpudra.settings import Settings, simulation_directory
@@ -117,7 +117,7 @@ def production(settings: Settings, process: ProcessAdapters) -> NodeServices:
     """Return the services of an agent on NVML and a live cluster."""
     container = _live_container(settings, process)
     _override(container.backend, lambda: real_gpus(settings.driver, may_write=True))
-    _override(container.mps, lambda: on_real_gpus(settings.state_directory, settings.driver))
+    _override(container.mps, lambda: real_mps_daemons(settings.state_directory, settings.driver))
     container.check_dependencies()
     return container.services()
 
@@ -129,7 +129,7 @@ def simulated(settings: Settings, process: ProcessAdapters, spec: str) -> NodeSe
     machine = new_machine(spec, settings.node_name, lambda: boot_id, directory)
     machine.on_change = partial(_on_hardware_change, process.triggers)
     _override(container.backend, lambda: simulated_gpus(machine, directory))
-    _override(container.mps, lambda: on_simulated_gpus(settings.state_directory))
+    _override(container.mps, lambda: simulated_mps_daemons(settings.state_directory))
     container.check_dependencies()
     return container.services()
 
@@ -210,7 +210,7 @@ def _override(port: Dependency[_Port], build: Callable[[], _Port]) -> None:
 
 def _on_hardware_change(triggers: Triggers) -> None:
     """Wake the loops that read the GPUs. Simulated GPUs call this, whereas real ones are polled."""
-    for trigger in Trigger.HARDWARE, Trigger.RESET:
+    for trigger in Trigger.HARDWARE, Trigger.GPU_RESET:
         triggers.fire(trigger)
 
 

@@ -23,7 +23,7 @@ _PER_PATTERN = 20
 _PER_INSTRUCTION = 0.5
 _PER_INSTRUCTION_AND_CHARACTER = 0.01
 _CHARACTERS_PER_ITEM = 4
-_MOST_ITERATIONS = 10_000  # The library ends an evaluation whose loops take more in total.
+_MAX_ITERATIONS = 10_000  # The library ends an evaluation whose loops take more in total.
 _LARGEST = 1e12
 
 _IN_PYTHON = frozenset(Signature.parse(text).name for text in FUNCTIONS | HELPERS)
@@ -101,8 +101,8 @@ class _Estimate:
             self.shape_of(loop.range, scope, iterations),
             self.shape_of(loop.start, scope, iterations),
         )
-        if length := min(over.length, _MOST_ITERATIONS):  # A binding is a loop over nothing.
-            item, inner_iterations = over.item or _ATTRIBUTE, min(iterations * length, _MOST_ITERATIONS)
+        if length := min(over.length, _MAX_ITERATIONS):  # A binding is a loop over nothing.
+            item, inner_iterations = over.item or _ATTRIBUTE, min(iterations * length, _MAX_ITERATIONS)
             inner = {**scope, loop.item: item, loop.second_item: item, loop.total: total}
             self.shape_of(loop.condition, inner, inner_iterations)
             step = self.shape_of(loop.step, inner, inner_iterations)

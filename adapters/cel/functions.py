@@ -55,7 +55,7 @@ _TREE_MESSAGES = {
 }
 
 # Kubernetes holds each number of a version in 64 bits, where the semver library takes any size.
-_MOST_DIGITS = 20
+_MAX_DIGITS = 20
 
 _REGEX_TOKEN = re.compile(
     r"\\Q.*?(?:\\E|$)|\\[pPx]\{[^}]*\}|\\[pP].|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\]|\{(\d{1,4}),?(\d{0,4})\}|.",
@@ -75,7 +75,7 @@ TOO_LARGE = "gpudra:pattern-too-large"
 """This marks an error on its way through the library, which keeps only text. No user sees it."""
 
 _INT64 = range(-(2**63), 2**63)
-_MOST_MERGED = 64
+_MAX_MERGED = 64
 # An escape or a character class, which stay as they are, or else the opening of a capturing group.
 _REGEX_PART = re.compile(
     r"(\\Q.*?(?:\\E|$)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*+\])|\((?:\?P?<\w+>|(?!\?))"
@@ -123,7 +123,7 @@ def _parse_semver(text: str) -> Version:
     with suppress(ValueError):
         version = Version.parse(text)
         parts = *map(str, version.to_tuple()[:3]), *(version.prerelease or "").split(".")
-        if all(len(part) <= _MOST_DIGITS for part in parts if part.isdigit()):
+        if all(len(part) <= _MAX_DIGITS for part in parts if part.isdigit()):
             return version
     raise ValueError(f"{text!r} is not a semantic version, such as 8.0.0")
 
@@ -234,8 +234,8 @@ def _total(items: list[Any]) -> Any:
 
 
 def _fits_map(size: int) -> bool:
-    if size > _MOST_MERGED:
-        raise ValueError(f"gpudra builds maps of at most {_MOST_MERGED} entries, and this has {size}")
+    if size > _MAX_MERGED:
+        raise ValueError(f"gpudra builds maps of at most {_MAX_MERGED} entries, and this has {size}")
     return True
 
 
@@ -286,7 +286,7 @@ HELPERS: dict[str, Callable[..., Any]] = {
 MERGED_MAPS = (
     "cel.bind(keys, a.map(each, each.transformList(key, value, key)).flatten(), "
     "cel.bind(values, a.map(each, each.transformList(key, value, value)).flatten(), fitsMap(size(keys)) ? {"
-    + ", ".join(f"?keys[?{place}].orValue(''): values[?{place}]" for place in range(_MOST_MERGED))
+    + ", ".join(f"?keys[?{place}].orValue(''): values[?{place}]" for place in range(_MAX_MERGED))
     + "} : {}))"
 )
 _PRESENT = "a.filter(item, item.hasValue()).map(item, item.value())"

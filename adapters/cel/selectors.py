@@ -36,7 +36,7 @@ _RANGE = "lists.range"
 _QUADRATIC = ("distinct", "sets.contains", "sets.equivalent", "sets.intersects")
 _LONGEST_ATTRIBUTE = 64
 _LARGEST_VALUE = 1_000_000
-_MOST_COPIED = 4_000_000
+_MAX_COPIED = 4_000_000
 
 
 class CelSelectors:
@@ -248,7 +248,7 @@ def _loop_size(loop: Node, scope: Mapping[str, float], iterations: float | None)
     step = _size(loop.step, inner, iterations and iterations * items)
     gathers = iterations and loop.total == "@result" and not loop.start.HasField("constant")
     # The library copies the list that it gathers at every iteration, and frees no copy until the end.
-    if gathers and iterations and iterations * items * items > _MOST_COPIED:
+    if gathers and iterations and iterations * items * items > _MAX_COPIED:
         return math.inf
     total = max(start, step * items if gathers else step)
     return max(items, total, _size(loop.result, {**scope, loop.total: total}, iterations))

@@ -160,8 +160,10 @@ def _encode_hold(hold: DeviceHold) -> Document:
         "shared": hold.shared,
         **({"allocated": hold.allocated, "shares": hold.shares} if hold.allocated else {}),
         "resource": hold.resource,
-        "slices": {"start": hold.slices.start, "size": len(hold.slices)} if hold.slices else None,
-        "made": hold.made,
+        "slices": {"start": hold.memory_slices.start, "size": len(hold.memory_slices)}
+        if hold.memory_slices
+        else None,
+        "made": hold.created_on_demand,
         "mps": _encode_mps(hold.mps) if hold.mps else None,
         "ownLimits": _encode_limits(hold.own_limits),
         "changes": {
@@ -217,8 +219,8 @@ class _Hold(StoredModel):
     """It may be left out, but is never null."""
     shares: Annotated[int | None, key("shares")] = None
     resource: Annotated[str | None, key("resource")]
-    slices: Annotated[StoredSlices | None, key("slices")]
-    made: Annotated[bool, key("made")]
+    memory_slices: Annotated[StoredSlices | None, key("slices")]
+    created_on_demand: Annotated[bool, key("made")]
     mps: Annotated[_Mps | None, key("mps")]
     own_limits: Annotated[_Limits, key("ownLimits")]
     changes: Annotated[dict[str, Any], key("changes")]
@@ -238,8 +240,8 @@ class _Hold(StoredModel):
             released=self.released,
             shared=self.shared,
             resource=self.resource,
-            slices=self.slices.to_range() if self.slices else None,
-            made=self.made,
+            memory_slices=self.memory_slices.to_range() if self.memory_slices else None,
+            created_on_demand=self.created_on_demand,
             mps=self.mps.to_use() if self.mps else None,
             own_limits=self.own_limits.to_limits(),
             allocated=self.allocated,

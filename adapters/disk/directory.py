@@ -27,7 +27,7 @@ _DRAFT_SUFFIX = ".draft"
 
 Document = dict[str, Any]
 
-_MOST_MEMORY_SLICES = 64
+_MAX_MEMORY_SLICES = 64
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 """Decoding raises one of these when a file is not what was written."""
 
@@ -268,7 +268,7 @@ class StoredSlices(StoredModel):
     size: Annotated[int, key("size")]
 
     def to_range(self) -> range:
-        if not 0 <= self.start < self.start + self.size <= _MOST_MEMORY_SLICES:
+        if not 0 <= self.start < self.start + self.size <= _MAX_MEMORY_SLICES:
             raise ValueError("no GPU has such slices")
         return range(self.start, self.start + self.size)
 

@@ -27,7 +27,7 @@ _USUAL_SOCKETS = (
     "/run/k3s/cri-dockerd/cri-dockerd.sock",
 )
 _MICROK8S = "/var/snap/microk8s/common"
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _CONNECT_SECONDS = 1
 
 _CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
@@ -114,7 +114,7 @@ class RuntimeHost:
             if (name := ahead.pop(0)) == "..":
                 del done[-1:]
             elif name not in ("", "."):
-                target = _link_target(self._root.joinpath(*done, name)) if links < _MOST_LINKS else None
+                target = _link_target(self._root.joinpath(*done, name)) if links < _MAX_LINKS else None
                 if target is None:
                     done.append(name)
                 else:

@@ -134,23 +134,25 @@ class _Fault(StoredModel):
     boot_id: Annotated[str, key("bootId")]
     driver_version: Annotated[str | None, key("driverVersion")]
     xid: Annotated[int | None, key("xid")]
-    slices: Annotated[StoredSlices | None, key("slices")]
+    memory_slices: Annotated[StoredSlices | None, key("slices")]
     needs_reset: Annotated[bool | None, key("needsReset")]
     uncorrected_errors: Annotated[int | None, key("uncorrectedErrors")]
     energy_counter: Annotated[int | None, key("odometer")]
 
     @classmethod
     def of(cls, fault: HealthFault) -> Self:
-        slices = fault.slices
+        memory_slices = fault.memory_slices
         return cls(
             fault_kind=fault.fault_kind.value,
             boot_id=fault.boot_id,
             driver_version=fault.driver_version,
             xid=fault.xid,
-            slices=StoredSlices(start=slices.start, size=len(slices)) if slices else None,
-            needs_reset=fault.worst.needs_reset,
-            uncorrected_errors=fault.worst.uncorrected_errors,
-            energy_counter=fault.worst.energy_counter,
+            memory_slices=StoredSlices(start=memory_slices.start, size=len(memory_slices))
+            if memory_slices
+            else None,
+            needs_reset=fault.peak_readings.needs_reset,
+            uncorrected_errors=fault.peak_readings.uncorrected_errors,
+            energy_counter=fault.peak_readings.energy_counter,
         )
 
     def to_fault(self) -> HealthFault:
@@ -160,8 +162,8 @@ class _Fault(StoredModel):
             boot_id=self.boot_id,
             driver_version=self.driver_version,
             xid=self.xid,
-            slices=self.slices.to_range() if self.slices else None,
-            worst=HealthReadings(
+            memory_slices=self.memory_slices.to_range() if self.memory_slices else None,
+            peak_readings=HealthReadings(
                 needs_reset=self.needs_reset,
                 uncorrected_errors=self.uncorrected_errors,
                 energy_counter=self.energy_counter,
@@ -172,7 +174,7 @@ class _Fault(StoredModel):
 class _Health(StoredModel):
     faults: Annotated[list[_Fault], key("verdicts")]
     failures: Annotated[int, key("failures")]
-    held_back: Annotated[bool, key("heldBack")]
+    awaits_quiet_period: Annotated[bool, key("heldBack")]
     cordon: Annotated[str | None, key("cordon")]
     cleared: Annotated[str | None, key("cleared")]
     # These three are set, and so written, only while the cordon's Node is known.
@@ -185,7 +187,7 @@ class _Health(StoredModel):
         stored = cls(
             faults=list(map(_Fault.of, health.faults)),
             failures=health.failures,
-            held_back=health.held_back,
+            awaits_quiet_period=health.awaits_quiet_period,
             cordon=health.cordon,
             cleared=health.cleared,
         )
@@ -199,7 +201,7 @@ class _Health(StoredModel):
         return GpuHealth(
             faults=tuple(fault.to_fault() for fault in self.faults),
             failures=self.failures,
-            held_back=self.held_back,
+            awaits_quiet_period=self.awaits_quiet_period,
             cordon=self.cordon,
             cleared=self.cleared,
             cordon_node=self.cordon_node,

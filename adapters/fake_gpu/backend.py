@@ -150,7 +150,7 @@ class FakeGpuBackend:
         with self._connect(uuid) as gpu_client:
             return client.health_readings(gpu_client)
 
-    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+    def keep_released(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         self._undisturbed = frozenset(undisturbed)
         with suppress(GpudraError):
             self._handles.listen(self._machine.state())
@@ -257,7 +257,7 @@ class FakeGpuBackend:
             raise DriverClosed
 
     def _require_node(self, gpu: Gpu) -> None:
-        if self._machine.trip(gpu.uuid, Call.DEVICE_NODE):
+        if self._machine.take_fault(gpu.uuid, Call.DEVICE_NODE):
             cause = f"The device node /dev/nvidia{gpu.minor} does not exist"
             raise Unreachable(Code.DRIVER_FILES_MISSING, cause, f"Run `gpudra fake-gpu mend {gpu.index}`")
 

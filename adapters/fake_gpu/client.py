@@ -62,7 +62,7 @@ class GpuClient:
             self._require_profiles()
         if call is Call.RECOVERY_ACTION and not has_recovery_action(self._machine.state().driver_version):
             raise Denied(self.index, call, NvmlStatus.INVALID_ARGUMENT)
-        if not self.gpu.faults or not (fault := self._machine.trip(self.uuid, call)):
+        if not self.gpu.faults or not (fault := self._machine.take_fault(self.uuid, call)):
             return
         if fault.blocks:
             self._wait(call, fault)
@@ -98,7 +98,9 @@ class GpuClient:
     def _wait(self, call: Call, fault: InjectedFault) -> None:
         patience = self._deadline - time.monotonic()
         ends_in_time = fault.failure is Failure.STALL and fault.seconds <= patience
-        cleared = self._machine.await_mending(self.uuid, fault, fault.seconds if ends_in_time else patience)
+        cleared = self._machine.await_fault_cleared(
+            self.uuid, fault, fault.seconds if ends_in_time else patience
+        )
         if not cleared and not ends_in_time:
             raise CallHung(self.index, call)
 

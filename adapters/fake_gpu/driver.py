@@ -89,7 +89,7 @@ class SimulatedDriver:
             self._store.save(state.with_gpu(gpu))
         return gpu
 
-    def trip(self, gpu_id: str, call: Call) -> InjectedFault | None:
+    def take_fault(self, gpu_id: str, call: Call) -> InjectedFault | None:
         """Return the fault that applies to this call, and count it. The one injected last wins."""
         if not ((gpu := self.state().find(gpu_id)) and gpu.faults):
             return None
@@ -101,7 +101,7 @@ class SimulatedDriver:
                 self._store.save(state.with_gpu(replace(gpu, faults=tuple(faults))))
         return fault
 
-    def await_mending(self, gpu_id: str, fault: InjectedFault, seconds: float) -> bool:
+    def await_fault_cleared(self, gpu_id: str, fault: InjectedFault, seconds: float) -> bool:
         """Wait up to `seconds` for a blocking fault to be cleared, and return whether it was."""
 
         def cleared(state: MachineState) -> bool:

@@ -15,7 +15,7 @@ from adapters.fake_gpu.state import MachineState
 from core.errors import Problem
 from core.model.container_edits import ContainerEdits
 from core.model.gpu import is_older
-from core.model.mps import MpsDaemon, MpsFailed, client_edits, impose_limits
+from core.model.mps import MpsDaemon, MpsFailed, apply_limits, client_edits
 
 NO_DAEMON = "Cannot find MPS control daemon process"
 
@@ -254,7 +254,7 @@ class MemoryMpsDaemons:
                 daemon, MpsFailed(f"The MPS daemon exited with status 1: {error.problem.cause}").problem
             )
         try:
-            impose_limits(daemon, control.answer)
+            apply_limits(daemon, control.answer)
         except MpsFailed as error:
             return _Launched(daemon, error.problem)
         return _Launched(daemon, control)

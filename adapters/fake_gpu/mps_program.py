@@ -52,7 +52,7 @@ class SimulatedMps:
                 _replace(copy, script, 0o755)
         return ContainerEdits(mounts=(Mount("/usr/bin/nvidia-cuda-mps-control", str(copy)),))
 
-    def rehearse(self, fault: MpsFault) -> None:
+    def set_fault(self, fault: MpsFault) -> None:
         """Set the fault of the daemons that start from here on."""
         with _as_disk_failure(path := self._directory / _FAULT_FILE):
             _replace(path, fault.encode(), 0o644)

@@ -15,7 +15,7 @@ from adapters.fake_gpu.state import Hardware, uuid_for
 from core.errors import BadInput, Code
 from core.model.gpu import NVSWITCH
 
-MOST_GPUS = 200
+MAX_GPUS = 200
 """Each GPU takes a PCI bus number, and a machine has 256."""
 
 _FIRST_BUS = 0x10
@@ -50,9 +50,9 @@ def parse_spec(spec: str) -> tuple[GpuSpec, ...]:
 
 def repeat(groups: list[tuple[GpuSpec, int]]) -> tuple[GpuSpec, ...]:
     """Return each GPU as many times as its count says. Raises BadInput if that is too many."""
-    if (total := sum(count for _, count in groups)) > MOST_GPUS:
+    if (total := sum(count for _, count in groups)) > MAX_GPUS:
         raise BadInput(
-            Code.BAD_GPU_SPEC, f"{total} GPUs are too many for one node", f"Use at most {MOST_GPUS}"
+            Code.BAD_GPU_SPEC, f"{total} GPUs are too many for one node", f"Use at most {MAX_GPUS}"
         )
     return tuple(gpu for gpu, count in groups for _ in range(count))
 

@@ -10,8 +10,8 @@ from core.errors import BadInput, Code
 from core.model.document import Document
 
 LARGEST_FILE_BYTES = 32 * 1024**2
-MOST_BYTES_IN_ALL = 256 * 1024**2
-MOST_VALUES_IN_ALL = 16_000_000
+MAX_BYTES_IN_ALL = 256 * 1024**2
+MAX_VALUES_IN_ALL = 16_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 _YAML_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
 
@@ -62,17 +62,17 @@ def require_readable_together(files: Sequence[Path]) -> None:
     """
     sizes = [(file, size) for file in files if 0 < (size := _size(file)) <= LARGEST_FILE_BYTES]
     total = sum(size for _, size in sizes)
-    if total > MOST_BYTES_IN_ALL:
-        cause = f"The files are larger than {MOST_BYTES_IN_ALL // 1024**2} MiB in all"
+    if total > MAX_BYTES_IN_ALL:
+        cause = f"The files are larger than {MAX_BYTES_IN_ALL // 1024**2} MiB in all"
         raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
-    if total <= MOST_VALUES_IN_ALL or len(sizes) <= 1:  # A value takes at least one byte.
+    if total <= MAX_VALUES_IN_ALL or len(sizes) <= 1:  # A value takes at least one byte.
         return
     values = 0
     for file, _ in sizes:
         with suppress(BadInput):
             values += apparent_values(_read(file))
-        if values > MOST_VALUES_IN_ALL:
-            cause = f"The files have more than {MOST_VALUES_IN_ALL:,} values in all"
+        if values > MAX_VALUES_IN_ALL:
+            cause = f"The files have more than {MAX_VALUES_IN_ALL:,} values in all"
             raise BadInput(Code.BAD_FILE, cause, "Give fewer at a time")
 
 

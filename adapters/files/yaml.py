@@ -14,11 +14,11 @@ from core.model.document import Document, FieldLines, Outline
 
 DEEPEST_NESTING = 100
 LONGEST_NUMBER = 100
-MOST_VALUES = 4_000_000
+MAX_VALUES = 4_000_000
 """This is one value for every 8 bytes of the largest file. What kubectl writes has one for every 12 to 50."""
-MOST_ALIASED_VALUES = 100_000
-MOST_ALIASED_VALUES_IN_ALL = 1_000_000
-MOST_ALIASED_CHARACTERS = 32 * 1024**2
+MAX_ALIASED_VALUES = 100_000
+MAX_ALIASED_VALUES_IN_ALL = 1_000_000
+MAX_ALIASED_CHARACTERS = 32 * 1024**2
 # Parsing millions of values takes many seconds. So text that seems to have too many is parsed only this far,
 # which is enough to tell if its commas and line breaks lie in a few long strings.
 VALUES_ALWAYS_READ = 100_000
@@ -49,8 +49,8 @@ class AliasTally:
 def parse_documents(written: bytes | str, source: str, aliases: AliasTally | None = None) -> list[Document]:
     """Return the documents that are not empty. The YAML library decodes a file's bytes itself."""
     content = written.encode(errors="surrogatepass") if isinstance(written, str) else written
-    most_values = MOST_VALUES if apparent_values(content) <= MOST_VALUES else VALUES_ALWAYS_READ
-    if most_values == MOST_VALUES:
+    most_values = MAX_VALUES if apparent_values(content) <= MAX_VALUES else VALUES_ALWAYS_READ
+    if most_values == MAX_VALUES:
         content = _without_json_tabs(content, source)
     try:
         return _Builder(content, source, most_values, aliases or AliasTally()).documents()
@@ -142,7 +142,7 @@ class _Builder:
         """Read a value that is written out, and not an alias."""
         self._values += 1
         if self._values > self._most_values:
-            raise BadInput(Code.BAD_FILE, f"{self._source} has more than {MOST_VALUES:,} values", "Split it")
+            raise BadInput(Code.BAD_FILE, f"{self._source} has more than {MAX_VALUES:,} values", "Split it")
         if type(event) is yaml.ScalarEvent:
             self._characters += len(event.value)
             return self._scalar(event, line), line
@@ -252,11 +252,11 @@ class _Builder:
         self._aliased_characters += anchored.characters
         self._alias_tally.values += anchored.values
         for count, most, what in (
-            (self._aliased_values, MOST_ALIASED_VALUES, "values"),
-            (self._aliased_characters, MOST_ALIASED_CHARACTERS, "characters"),
+            (self._aliased_values, MAX_ALIASED_VALUES, "values"),
+            (self._aliased_characters, MAX_ALIASED_CHARACTERS, "characters"),
             (
                 self._alias_tally.values,
-                MOST_ALIASED_VALUES_IN_ALL,
+                MAX_ALIASED_VALUES_IN_ALL,
                 "values, with those of the files before it",
             ),
         ):
@@ -332,7 +332,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def dumped(data: Any) -> str:
+def dump_yaml(data: Any) -> str:
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=_UNWRAPPED)
     return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 
@@ -350,9 +350,9 @@ def as_written(text: str, documents: Sequence[Document]) -> list[str]:
             pieces.append(comments + piece)
             comments = ""
     if len(pieces) != len(documents):
-        return [dumped(document.data) for document in documents]
+        return [dump_yaml(document.data) for document in documents]
     return [
-        piece if _parses_alone(piece, document) else dumped(document.data)
+        piece if _parses_alone(piece, document) else dump_yaml(document.data)
         for piece, document in zip(pieces, documents, strict=True)
     ]
 

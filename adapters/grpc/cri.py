@@ -46,12 +46,12 @@ class CriRuntime:
         self._host = host
         self._deadline_seconds = deadline_seconds
 
-    def describe(self, node_says: str) -> RuntimeInfo:
+    def describe(self, runtime_version: str) -> RuntimeInfo:
         if named := self._host.configured_socket():
             return self._with_config(named, self._version(named))
-        if not node_says:
+        if not runtime_version:
             raise RuntimeUnknown("The kubelet has not said which container runtime it uses")
-        wanted = RuntimeInfo.named(node_says)
+        wanted = RuntimeInfo.named(runtime_version)
         for path, found in self._answering():
             if found == wanted:
                 return self._with_config(path, found)

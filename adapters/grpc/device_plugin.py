@@ -27,13 +27,13 @@ from core.ports.kubelet import AllocateService
 _log = logging.getLogger(__name__)
 
 # The kubelet opens one stream for each registration. Each holds a thread, so more than these are refused.
-MOST_STREAMS = 4
+MAX_STREAMS = 4
 # The kubelet hangs up on a longer message.
 _LONGEST_LIST_BYTES = 4 * 2**20
 
 _OPTIONS = wire.DevicePluginOptions(get_preferred_allocation_available=True)
 # The kubelet admits one pod at a time, so a few threads beside the streams' are plenty.
-_WORKERS = MOST_STREAMS + 4
+_WORKERS = MAX_STREAMS + 4
 
 _PREFIX = "gpudra-"
 _LONGEST_PATH_BYTES = 107
@@ -78,7 +78,7 @@ class ListAndWatchStream:
 
     def follow(self, _request: object, call: grpc.ServicerContext) -> Iterator[bytes]:
         if not self._admit(call):
-            call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{MOST_STREAMS} streams are open already")
+            call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{MAX_STREAMS} streams are open already")
         message = self._next(call, after=None)
         while message is not None:
             yield message
@@ -86,7 +86,7 @@ class ListAndWatchStream:
 
     def _admit(self, call: grpc.ServicerContext) -> bool:
         with self._changed:
-            if self.streams_open >= MOST_STREAMS:
+            if self.streams_open >= MAX_STREAMS:
                 return False
             self.streams_open += 1
             self.streams_begun += 1

@@ -25,7 +25,7 @@ HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
 # The kubelet takes a report that is 30 s old to mean Unknown.
 _RESEND_SECONDS = 10
 # The kubelet opens one stream. Each holds a thread that prepare could use.
-_MOST_STREAMS = 4
+_MAX_STREAMS = 4
 
 
 class ClaimService(Protocol):
@@ -105,7 +105,7 @@ class HealthStream:
         self._changed = threading.Condition()
         self._changes = 0
         self._closings = 0
-        self._free_streams = threading.Semaphore(_MOST_STREAMS)
+        self._free_streams = threading.Semaphore(_MAX_STREAMS)
 
     def services(self) -> Services:
         follow = grpc.unary_stream_rpc_method_handler
@@ -124,7 +124,7 @@ class HealthStream:
 
     def _follow(self, _request: object, call: grpc.ServicerContext) -> Iterator[bytes]:
         if not self._free_streams.acquire(blocking=False):
-            call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{_MOST_STREAMS} streams are open already")
+            call.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"{_MAX_STREAMS} streams are open already")
         if not call.add_callback(self._release):  # It has ended already.
             self._release()
         closings = self._closings

@@ -25,7 +25,7 @@ class PodResourcesClient:
         self._socket = socket
         self._deadline_seconds = deadline_seconds
 
-    def assignments(self) -> Sequence[PodDevice]:
+    def pod_devices(self) -> Sequence[PodDevice]:
         try:
             answer = self._list()
         except grpc.RpcError as error:
@@ -36,7 +36,7 @@ class PodResourcesClient:
             cause = "The kubelet has just started, and may not know its pods yet"
             raise Unreachable(Code.HOLDERS_UNKNOWN, cause, "Wait a moment")
         # A device is listed once for each of its NUMA nodes.
-        return list(dict.fromkeys(_assignments(answer)))
+        return list(dict.fromkeys(_pod_devices(answer)))
 
     def _just_started(self) -> bool:
         try:
@@ -55,7 +55,7 @@ class PodResourcesClient:
             return call(wire.ListPodResourcesRequest(), timeout=self._deadline_seconds)
 
 
-def _assignments(answer: wire.ListPodResourcesResponse) -> Iterator[PodDevice]:
+def _pod_devices(answer: wire.ListPodResourcesResponse) -> Iterator[PodDevice]:
     for pod in answer.pod_resources:
         for container in pod.containers:
             for devices in container.devices:

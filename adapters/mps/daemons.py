@@ -122,20 +122,18 @@ class SupervisedDaemons:
             self._sweep()
 
     def start(self, daemon: MpsDaemon) -> ContainerEdits:
-        files = self._control_dir.slot(daemon.name)
+        files = self._control_dir.files_of(daemon.name)
         daemon = daemon.for_driver(self._program.driver_version())
-        order = DaemonSpec(
-            daemon, self._driver_location, boot_id=self._boot_id(), epoch=self._program.epoch()
-        )
+        spec = DaemonSpec(daemon, self._driver_location, boot_id=self._boot_id(), epoch=self._program.epoch())
         with self._locks.hold([files.key]):
             request = files.request()
             is_running = (
                 request
-                and request.order.is_like(order)
+                and request.spec.is_like(spec)
                 and files.status() == DaemonStatus(request.token, problem=None)
             )
             if not is_running:
-                self._submit(files, DaemonRequest(order, secrets.token_hex(8)))
+                self._submit(files, DaemonRequest(spec, secrets.token_hex(8)))
         return client_edits(str(files.pipe), str(files.shm)) + self._program.client_edits()
 
     def require_available(self) -> None:
@@ -146,28 +144,28 @@ class SupervisedDaemons:
             self._supervision.require_supervisor(since=self._answered_at)
 
     def stop(self, name: str) -> None:
-        files = self._control_dir.slot(name)
+        files = self._control_dir.files_of(name)
         with self._locks.hold([files.key]):
             files.withdraw()
             self._control_dir.wake_supervisor()
             deadline = time.monotonic() + self._deadline_seconds
-            while files.kept():
+            while files.is_supervised():
                 self._pause(deadline, "end")
             files.remove()
             files.remove_shm()
 
     def daemons(self) -> Mapping[str, Problem | None]:
         return {
-            request.order.daemon.name: self._why_down(files)
-            for files in self._control_dir.slots()
-            if (request := files.request()) and self._stands(request.order)
+            request.spec.daemon.name: self._why_down(files)
+            for files in self._control_dir.all_files()
+            if (request := files.request()) and self._is_current(request.spec)
         }
 
     def close(self) -> None:
         """Do nothing, since the daemons outlive the agent."""
 
-    def _stands(self, order: DaemonSpec) -> bool:
-        return order.stands(self._boot_id(), self._program.epoch())
+    def _is_current(self, spec: DaemonSpec) -> bool:
+        return spec.is_current(self._boot_id(), self._program.epoch())
 
     def _submit(self, files: DaemonFiles, request: DaemonRequest) -> None:
         self._awaited.add(files.key)
@@ -209,7 +207,7 @@ class SupervisedDaemons:
 
     def _sweep(self) -> None:
         """Remove the files of an earlier boot. Those of an earlier driver may be mounted, so they stay."""
-        for files in self._control_dir.slots():
+        for files in self._control_dir.all_files():
             request = files.request()
-            if not files.kept() and (not request or request.order.boot_id != self._boot_id()):
+            if not files.is_supervised() and (not request or request.spec.boot_id != self._boot_id()):
                 files.remove()

@@ -58,7 +58,7 @@ class DaemonSpec:
     epoch: str
     version: int = FORMAT_VERSION
 
-    def stands(self, boot_id: str, epoch: str) -> bool:
+    def is_current(self, boot_id: str, epoch: str) -> bool:
         """Return whether the spec is of this boot and driver.
 
         If not, its GPUs may be other ones, and its clients are gone.
@@ -78,7 +78,7 @@ class DaemonSpec:
 class DaemonRequest:
     """The agent asks for a daemon with this message."""
 
-    order: DaemonSpec
+    spec: DaemonSpec
     token: str
     """A new token asks for a new status, without waiting out a back-off."""
 
@@ -100,10 +100,10 @@ class ControlDir:
         # This is on the host's own tmpfs, so nobody has to mount one. The chart works out the same name.
         self.shm = shm_root / f"gpudra-mps-{_key(str(directory))}"
 
-    def slot(self, name: str) -> "DaemonFiles":
+    def files_of(self, name: str) -> "DaemonFiles":
         return DaemonFiles(self, _key(name))
 
-    def slots(self) -> list["DaemonFiles"]:
+    def all_files(self) -> list["DaemonFiles"]:
         return [DaemonFiles(self, key) for key in _keys_in(self.directory)]
 
     def wake_supervisor(self) -> bool:
@@ -145,12 +145,12 @@ class DaemonFiles:
             self._request.unlink()
 
     def status(self) -> DaemonStatus | None:
-        return _read(self._status, decode_status) if self.kept() else None
+        return _read(self._status, decode_status) if self.is_supervised() else None
 
     def report(self, status: DaemonStatus) -> None:
         _write(self._status, encode_status(status))
 
-    def kept(self) -> bool:
+    def is_supervised(self) -> bool:
         """Return whether a supervisor holds the daemon's lock."""
         with suppress(OSError), self._lock.open() as probe:
             try:
@@ -201,13 +201,13 @@ def as_mps_failure() -> Iterator[None]:
 
 
 def encode_request(request: DaemonRequest) -> bytes:
-    order = request.order
+    spec = request.spec
     fields = {
-        "daemon": _encode_daemon(order.daemon),
-        "site": order.driver_location and _encode_location(order.driver_location),
-        "boot_id": order.boot_id,
-        "epoch": order.epoch,
-        "version": order.version,
+        "daemon": _encode_daemon(spec.daemon),
+        "site": spec.driver_location and _encode_location(spec.driver_location),
+        "boot_id": spec.boot_id,
+        "epoch": spec.epoch,
+        "version": spec.version,
     }
     return json.dumps({"order": fields, "token": request.token}).encode()
 

@@ -22,7 +22,7 @@ from adapters.mps.protocol import (
     as_mps_failure,
 )
 from core.errors import GpudraError, Problem
-from core.model.mps import MpsFailed, impose_limits
+from core.model.mps import MpsFailed, apply_limits
 
 _DAEMON_CHECK_SECONDS = 0.25
 _START_POLL_SECONDS = 0.05
@@ -67,7 +67,7 @@ class DaemonRunner:
         """
         with suppress(GpudraError):
             request = self._files.request()
-            self._request = request if request and self._stands(request.order) else None
+            self._request = request if request and self._is_current(request.spec) else None
         return None if self._stopping else self._request
 
     def wake(self) -> None:
@@ -90,19 +90,19 @@ class DaemonRunner:
             if not self._files.request():
                 self._files.remove_shm()
 
-    def _stands(self, order: DaemonSpec) -> bool:
-        return order.stands(self._boot_id(), self._programs(order.driver_location).epoch())
+    def _is_current(self, spec: DaemonSpec) -> bool:
+        return spec.is_current(self._boot_id(), self._programs(spec.driver_location).epoch())
 
     def _attempt(self, request: DaemonRequest) -> DaemonRequest | None:
         """Run the daemon once. Return the request if it failed, or None if it stopped being wanted."""
         process = None
         try:
             with as_mps_failure():
-                process = self._launch(request.order)
-                if not self._await_answer(process, request.order):
+                process = self._launch(request.spec)
+                if not self._await_answer(process, request.spec):
                     return None
-                impose_limits(request.order.daemon, process.control.ask)
-                while (latest := self.wanted()) and latest.order == request.order:
+                apply_limits(request.spec.daemon, process.control.ask)
+                while (latest := self.wanted()) and latest.spec == request.spec:
                     process.require_alive()
                     request = latest
                     self._report(request, None)
@@ -117,18 +117,18 @@ class DaemonRunner:
             if process:
                 process.end()
 
-    def _launch(self, order: DaemonSpec) -> DaemonProcess:
-        if order.version > FORMAT_VERSION:
+    def _launch(self, spec: DaemonSpec) -> DaemonProcess:
+        if spec.version > FORMAT_VERSION:
             raise MpsFailed(_TOO_OLD.cause, _TOO_OLD.remedy)
         self._files.open_to_clients()
         return DaemonProcess(
-            order.daemon, self._programs(order.driver_location).command(self._files.shm), self._files
+            spec.daemon, self._programs(spec.driver_location).command(self._files.shm), self._files
         )
 
-    def _await_answer(self, process: DaemonProcess, order: DaemonSpec) -> bool:
+    def _await_answer(self, process: DaemonProcess, spec: DaemonSpec) -> bool:
         """Wait until the daemon answers. Return False if it stops being wanted first."""
         deadline = time.monotonic() + _START_SECONDS
-        while (latest := self.wanted()) and latest.order == order:
+        while (latest := self.wanted()) and latest.spec == spec:
             process.require_alive()
             try:
                 process.control.ask("get_server_list")
@@ -157,7 +157,7 @@ class DaemonRunner:
             self._reported = status
             level = logging.WARNING if problem else logging.INFO
             _log.log(
-                level, "MPS daemon %s: %s", request.order.daemon.name, problem.cause if problem else "ready"
+                level, "MPS daemon %s: %s", request.spec.daemon.name, problem.cause if problem else "ready"
             )
 
 
@@ -220,7 +220,7 @@ class MpsSupervisor:
     def _start_runners(self) -> bool:
         """Start a runner for each new request and wake the others. Return whether there are any."""
         with suppress(GpudraError):
-            for files in self._control_dir.slots():
+            for files in self._control_dir.all_files():
                 self._seen[files.key] = files
                 runner = DaemonRunner(files, self._programs, self._boot_id)
                 if files.key not in self._runners and runner.wanted():

@@ -137,8 +137,10 @@ class NvmlBackend:
     def health_readings(self, uuid: str) -> HealthReadings:
         return self._supervisor.on_gpu(uuid, read_health_readings)
 
-    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
-        self._supervisor.let_go(ReleasedGpus(closed=frozenset(uuids), undisturbed=frozenset(undisturbed)))
+    def keep_released(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+        self._supervisor.keep_released(
+            ReleasedGpus(closed=frozenset(uuids), undisturbed=frozenset(undisturbed))
+        )
 
     def pause(self) -> bool:
         return self._supervisor.pause()

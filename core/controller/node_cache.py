@@ -63,7 +63,7 @@ class NodeCache:
         self._gain({node})
         if pools:
             self._published[node], self._versions[node] = pools, object()
-            self._pools[node] = pools = [pool.under(self._rules_for(pool)) for pool in pools]
+            self._pools[node] = pools = [pool.with_taint_rules(self._rules_for(pool)) for pool in pools]
             self._gpus[node] = shared_gpus(pools)
             self._evicting[node] = _evicting_taints(pools)
             self._node_of_pool.update({(pool.driver, pool.name): node for pool in pools})

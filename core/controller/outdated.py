@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from core.controller.events import outdated
 from core.errors import Problem
-from core.model.claim import MOST_CONSUMERS, ObjectRef
+from core.model.claim import MAX_CONSUMERS, ObjectRef
 from core.model.immediate_claim import ReserveForPods, RewriteAllocation, WatchedClaim
 
 
@@ -98,7 +98,7 @@ class OutdatedClaims:
         self._report(claim, outdated(claim.in_use))
         pods = (pod.ref for pod in self._pods.values() if claim.name in pod.claims)
         consumers = len(claim.pods) + (1 if claim.pinned else 0)
-        room = max(MOST_CONSUMERS - consumers, 0)
+        room = max(MAX_CONSUMERS - consumers, 0)
         waiting = tuple(pod for pod in pods if pod not in claim.pods)[:room]
         return ReserveForPods(claim, waiting) if waiting else None
 

@@ -47,7 +47,7 @@ class ClaimPlanner:
         self.held: set[str] = set()
         self.new_templates: set[ObjectRef] = set()
         """These immediate templates are yet to be checked for pods."""
-        self.holding_back = False
+        self.waiting_for_scheduler = False
         """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}
         self.outdated = OutdatedClaims(self._claims, self.events.report)
@@ -61,7 +61,7 @@ class ClaimPlanner:
 
     @property
     def busy(self) -> bool:
-        to_serve = (self.waiting.busy or self._has_rewrites) and not self.holding_back
+        to_serve = (self.waiting.busy or self._has_rewrites) and not self.waiting_for_scheduler
         return bool(self._unchecked or self.node_cache.touched or to_serve or self.events)
 
     @property
@@ -139,8 +139,10 @@ class ClaimPlanner:
             if change:
                 changes.setdefault(change.claim.name, change)
         has_work = (bool(self.waiting) and self.waiting.busy) or self._has_rewrites
-        self.holding_back = now_seconds is not None and self._backoff.must_wait(now_seconds, has_work)
-        if self.holding_back:
+        self.waiting_for_scheduler = now_seconds is not None and self._backoff.must_wait(
+            now_seconds, has_work
+        )
+        if self.waiting_for_scheduler:
             if self._backoff.waited_seconds(now_seconds or 0) >= PATIENCE_SECONDS:
                 self.waiting.defer(BEHIND_SCHEDULER)
             return list(changes.values())
@@ -206,7 +208,7 @@ class ClaimPlanner:
             self.events.report(claim, claim.fault)
         if claim.claim_spec or claim.has_pin_or_finalizer:
             self._unchecked.add(name)
-        if claim.claim_spec and claim.devices is None and not claim.ending:
+        if claim.claim_spec and claim.devices is None and not claim.deleting:
             self.waiting.join(claim, claim.claim_spec)
         else:
             self.waiting.leave(name)
@@ -260,7 +262,7 @@ class ImmediateClaimReconciler:
     def busy(self) -> bool:
         return self._planner.busy or bool(self._planner.new_templates or self._planner.outdated.probe)
 
-    def take_round(
+    def run_round(
         self, map_changes: ChangeMapper, now_seconds: float | None
     ) -> list[tuple[ClaimChange, Outcome]]:
         changes = self._planner.plan(_ROUND_SIZE, now_seconds)
@@ -273,7 +275,7 @@ class ImmediateClaimReconciler:
 
     def _attempt(self, change: ClaimChange) -> Outcome:
         try:
-            return self._claims.make(change)
+            return self._claims.apply(change)
         except GpudraError as error:
             return error
 

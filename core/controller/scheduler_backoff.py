@@ -25,7 +25,7 @@ class SchedulerBackoff:
 
     def see(self, claim: WatchedClaim) -> None:
         """Take it as scheduler activity when an ordinary claim appears or gets its devices."""
-        is_pending = claim.devices is None and not claim.claim_spec and not claim.ending
+        is_pending = claim.devices is None and not claim.claim_spec and not claim.deleting
         if is_pending != (claim.name in self._pending_ordinary):
             self._saw_activity = True
             if is_pending:

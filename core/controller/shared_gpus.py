@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from core.model.claim import AllocatedDevice
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.model.resource_slice import DRIVER_NAME, SHARES, Device, DeviceId, Pool, without_replica
-from core.scheduling.allocator.counters import AllocatedState, DeviceUse, beyond, share_of
+from core.scheduling.allocator.counters import AllocatedState, DeviceUse, excess_capacity, share_of
 
 
 @dataclass
@@ -133,9 +133,9 @@ class SharedGpuUsage:
             for replica in reversed(self._free(gpu))
             if gpu.id_of(replica) not in taken
             and _is_usable_by(replica, share)
-            and not beyond(replica, others)
+            and not excess_capacity(replica, others)
         ]
-        if len(free) < count or len(beside) + count - 1 > MOST_DEVICES:
+        if len(free) < count or len(beside) + count - 1 > MAX_DEVICES:
             return []
         return [
             replace(
@@ -173,6 +173,6 @@ def _gpu_id(device: DeviceId) -> DeviceId:
 
 
 def _is_usable_by(replica: Device, share: AllocatedDevice) -> bool:
-    repelling = (taint for taint in replica.taints if taint.repels)
+    repelling = (taint for taint in replica.taints if taint.blocks_scheduling)
     tolerated = (any(toleration.covers(taint) for toleration in share.tolerations) for taint in repelling)
     return not replica.unsupported and all(tolerated)

@@ -22,9 +22,9 @@ from core.scheduling.filter.disagreement import why_not_scheduled
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.node_filter import FilterResult, NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
-from core.text import first_few, name_nodes
+from core.text import count_nodes, first_few
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 _SEE_MESSAGES = "Fix the errors in its status and Events; the kubelet keeps retrying"
 
 _CHECK_THE_NAME = "Check the name, and give its namespace with -n"
@@ -66,8 +66,8 @@ class Explanation:
     """The answer for one pod or claim, with the cluster's own messages if it waits."""
 
     subject: str
-    verdict: SchedulingStatus
-    remarks: tuple[ClusterMessage, ...] = ()
+    status: SchedulingStatus
+    cluster_messages: tuple[ClusterMessage, ...] = ()
 
 
 class ExplainedObject(Protocol):
@@ -75,7 +75,7 @@ class ExplainedObject(Protocol):
 
     ref: ObjectRef
 
-    def remarks(self) -> tuple[ClusterMessage, ...]:
+    def cluster_messages(self) -> tuple[ClusterMessage, ...]:
         """Return what its status and its warning Events say."""
 
 
@@ -89,10 +89,10 @@ class ExplainedPod(ExplainedObject, Protocol):
     waiting_reasons: Sequence[str]
     """These say why its containers wait, init containers first."""
 
-    def wants(self) -> PodRequirements:
+    def requirements(self) -> PodRequirements:
         """Return what it needs of a node. Raises Refusal for a claim that it cannot have."""
 
-    def tenant(self) -> PodResourceUse:
+    def resource_use(self) -> PodResourceUse:
         """Return the extended resources that it takes on its node."""
 
     def asks_for_resources(self) -> bool:
@@ -188,10 +188,10 @@ class Explainer:
     def _pod_status(self, pod: ExplainedPod) -> SchedulingStatus:
         if not pod.node:
             return _unscheduled_pod(
-                lambda: self._filter_nodes(pod.wants()), pod.scheduling_gates, pod.scheduler_message
+                lambda: self._filter_nodes(pod.requirements()), pod.scheduling_gates, pod.scheduler_message
             )
         if pod.phase == "Succeeded" or pod.is_ready:
-            unserved = [name for name in pod.tenant().from_node if name.startswith(CLASS_PREFIX)]
+            unserved = [name for name in pod.resource_use().from_node if name.startswith(CLASS_PREFIX)]
             return _started_pod(pod.phase, pod.node, unserved)
         node_info, claims = self._cluster.node(pod.node), pod.claims()
         unallocated = [claim.ref.name for claim in claims if not claim.is_allocated]
@@ -265,7 +265,7 @@ def _unallocated_claim(run_filter: Callable[[], FilterResult], immediate: bool) 
 
 def _allocated_claim(devices: Sequence[str], node: str | None, pods: Sequence[str]) -> SchedulingStatus:
     holds = f"holds {', '.join(devices) or 'no device'}" + (f" on {node}" if node else "")
-    return SchedulingStatus(f"{holds}, for {first_few(pods, _MOST_NAMED) or 'no pod'}", waits=False)
+    return SchedulingStatus(f"{holds}, for {first_few(pods, _MAX_NAMED) or 'no pod'}", waits=False)
 
 
 def _started_pod(phase: str, node: str, unserved: Sequence[str]) -> SchedulingStatus:
@@ -308,7 +308,7 @@ def _filtered_status(
     except Refusal as refusal:
         return SchedulingStatus(state, problem=refusal.problem)
     if found.fitting:
-        room = f"{name_nodes(len(found.fitting))} ({first_few(found.fitting, _MOST_NAMED)})"
+        room = f"{count_nodes(len(found.fitting))} ({first_few(found.fitting, _MAX_NAMED)})"
         return SchedulingStatus(
             f"{state}, though it would fit on {room}", problem=why_not(found), filter_result=found
         )
@@ -316,7 +316,7 @@ def _filtered_status(
         return SchedulingStatus(state, problem=found.problem)
     if given_up := sum(len(group.nodes) for group in found.groups if group.is_given_up):
         return SchedulingStatus(
-            f"{state}, and gpudra gave up trying it on {name_nodes(given_up)}", filter_result=found
+            f"{state}, and gpudra gave up trying it on {count_nodes(given_up)}", filter_result=found
         )
     return SchedulingStatus(f"{state}, and fits on no node", filter_result=found)
 
@@ -327,5 +327,5 @@ def _unstarted_state(pod: ExplainedPod) -> str:
     return "not ready" if pod.phase == "Running" else pod.phase
 
 
-def _explanation(noun: str, subject: ExplainedObject, verdict: SchedulingStatus) -> Explanation:
-    return Explanation(f"{noun} {subject.ref}", verdict, subject.remarks() if verdict.waits else ())
+def _explanation(noun: str, subject: ExplainedObject, status: SchedulingStatus) -> Explanation:
+    return Explanation(f"{noun} {subject.ref}", status, subject.cluster_messages() if status.waits else ())

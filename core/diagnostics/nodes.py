@@ -197,7 +197,7 @@ def taints_of(rules: Sequence[TaintRule], names: Sequence[str]) -> tuple[RuleTai
 
 def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterator[tuple[TaintRule, Problem]]:
     """Yield each rule of one pool that names a GPU, and leaves its replicas or partitions untainted."""
-    for rule in (rule for rule in rules if rule.device and rule.taint.repels):
+    for rule in (rule for rule in rules if rule.device and rule.taint.blocks_scheduling):
         # Other rules may make up for this one.
         alike = {other.device for other in rules if other.taint.effect == rule.taint.effect}
         parts = (it for it in names if rule.device in (gpu_name_of(it), without_replica(it)))
@@ -215,4 +215,4 @@ def rules_that_miss(rules: Sequence[TaintRule], names: Sequence[str]) -> Iterato
 
 def barred_devices(taints: Collection[RuleTaint]) -> set[str]:
     """Return the devices that only a claim with a toleration can have."""
-    return {name for taint in taints if taint.rule.taint.repels for name in taint.devices}
+    return {name for taint in taints if taint.rule.taint.blocks_scheduling for name in taint.devices}

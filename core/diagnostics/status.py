@@ -165,7 +165,7 @@ def _gpu_status(
 
     sizes = {profile.name: profile.memory_bytes for profile in gpu.profiles}
     parts = {it.name: it for it in (*_made_on_demand(gpu, list(holdings)), *gpu.partitions)}.values()
-    in_order = sorted(parts, key=lambda it: it.slices.start)
+    in_order = sorted(parts, key=lambda it: it.memory_slices.start)
     partitions = tuple(PartitionStatus(it, use(it, sizes.get(it.profile))) for it in in_order)
     whole = use(gpu, gpu.memory_bytes)
     return GpuStatus(gpu, replace(whole, divided=True) if partitions else whole, partitions)

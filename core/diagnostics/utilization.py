@@ -28,7 +28,7 @@ class ResourceUtilization:
     """These are free, but on a node that could not take one more of any of the pods."""
 
 
-def fleet_use(
+def fleet_utilization(
     node_infos: Iterable[NodeInfo], pods: Iterable[PodRequirements], node_filter: NodeFilter
 ) -> list[ResourceUtilization]:
     shapes = {
@@ -55,7 +55,7 @@ def _gpus(node_info: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtiliz
     for pool in (pool for pool in node_info.pools if pool.driver == DRIVER_NAME):
         for device in (it for it in pool.devices if it.attributes.get("type") != PLACEHOLDER):
             known, held = device.attributes, bool(usage.uses((pool.driver, pool.name, device.name)))
-            if not held and any(taint.repels for taint in device.taints):
+            if not held and any(taint.blocks_scheduling for taint in device.taints):
                 continue
             gpus = by_product.setdefault(str(known.get("productName", "unnamed")), {})
             gpu = known.get("parentUUID") or known.get("uuid") or gpu_name_of(device.name)

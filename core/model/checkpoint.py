@@ -68,9 +68,9 @@ class DeviceHold:
     """It is a replica or a share, so other shared holds may have the device too."""
     resource: str | None = None
     """If the holder is the device-plugin API, this is the extended resource that offers the device."""
-    slices: range | None = None
+    memory_slices: range | None = None
     """These are a MIG partition's memory slices. A whole GPU has None."""
-    made: bool = False
+    created_on_demand: bool = False
     """The partition is created for this holder, and destroyed after it."""
     mps: MpsUse | None = None
     own_limits: MpsLimits = _NO_LIMITS
@@ -85,17 +85,17 @@ class DeviceHold:
 
     @property
     def kind(self) -> DeviceKind:
-        return DeviceKind.GPU if self.slices is None else DeviceKind.MIG
+        return DeviceKind.GPU if self.memory_slices is None else DeviceKind.MIG
 
     @property
-    def is_claims_share(self) -> bool:
+    def is_dra_share(self) -> bool:
         """Return whether it takes up room that a shared device offers through DRA."""
         return self.shared and not (self.released or self.admin_access or self.resource)
 
     @property
-    def has_resources(self) -> bool:
+    def needs_teardown(self) -> bool:
         """Return whether a MIG partition or an MPS daemon was set up for it, and must be torn down."""
-        return self.made or self.mps is not None
+        return self.created_on_demand or self.mps is not None
 
     @property
     def is_limited(self) -> bool:
@@ -103,9 +103,9 @@ class DeviceHold:
         return self.mps is not None and (self.mps.limits != _NO_LIMITS or self.own_limits != _NO_LIMITS)
 
     @property
-    def obstructs(self) -> bool:
+    def blocks_other_holders(self) -> bool:
         """Return whether another holder must wait for its cleanup, even once it is released."""
-        return self.has_resources or any(isinstance(change.wanted, MigMode) for change in self.changes)
+        return self.needs_teardown or any(isinstance(change.wanted, MigMode) for change in self.changes)
 
     def clashes_with(self, other: "DeviceHold") -> bool:
         """Return whether two holders could not have these at the same time."""
@@ -116,7 +116,7 @@ class DeviceHold:
             and not (self.resource or other.resource)
             and (other.shared, other.device, other.mps) == (True, self.device, self.mps)
         )
-        return overlap(self.slices, other.slices) and not share_one_device
+        return overlap(self.memory_slices, other.memory_slices) and not share_one_device
 
 
 def overlap(one: range | None, other: range | None) -> bool:
@@ -152,7 +152,7 @@ class ClaimCheckpoint:
 
     def released(self) -> "ClaimCheckpoint":
         """Return the checkpoint with only the holds that need cleanup, each marked as released."""
-        pending_cleanup = (hold for hold in self.holds if hold.changes or hold.has_resources)
+        pending_cleanup = (hold for hold in self.holds if hold.changes or hold.needs_teardown)
         return replace(self, holds=tuple(replace(hold, released=True) for hold in pending_cleanup))
 
 

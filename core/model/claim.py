@@ -10,7 +10,7 @@ from core.model.document import FieldError
 from core.model.gpu import TimeSlice
 from core.model.resource_slice import SHARES, DeviceId, Toleration, without_replica
 
-MOST_CONSUMERS = 256
+MAX_CONSUMERS = 256
 """The API server takes no more entries than this in a claim's `reservedFor`."""
 
 
@@ -115,17 +115,17 @@ class Claim:
     """There are none if it is reserved for a PodGroup, whose pods the claim does not name."""
     config_fault: Problem | None = None
     """This is why a config of ours cannot be read. It fails the claim even if another config would win."""
-    amounts_asked: tuple[tuple[str, str, Fraction], ...] = ()
+    requested_capacity: tuple[tuple[str, str, Fraction], ...] = ()
     """Each is a request or subrequest, a capacity that it names, and the amount."""
 
-    def asked(self, device: AllocatedDevice, capacity: str) -> Fraction | None:
+    def requested_amount(self, device: AllocatedDevice, capacity: str) -> Fraction | None:
         """Return the amount that the device's request names of this capacity, if it names any."""
-        named = (amount for *key, amount in self.amounts_asked if key == [device.request, capacity])
+        named = (amount for *key, amount in self.requested_capacity if key == [device.request, capacity])
         return next(named, None)
 
-    def shares_named(self, device: AllocatedDevice) -> int | None:
+    def requested_shares(self, device: AllocatedDevice) -> int | None:
         """Return how many shares the device stands for, or None if it has one by default."""
-        return None if self.asked(device, SHARES) is None and device.shares == 1 else device.shares
+        return None if self.requested_amount(device, SHARES) is None and device.shares == 1 else device.shares
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from core.errors import Problem
 from core.model.claim import AllocatedDevice
 from core.model.resource_slice import Toleration
 
-MOST_DEVICES = 32
+MAX_DEVICES = 32
 """The API server stores no more results than this for one claim."""
 LIMITS_CLAIM = "made for its limits"
 """This follows "claim" in messages about the claim for a pod's limits, which gets its real name later."""

@@ -106,7 +106,7 @@ class Replication:
     rename: str | None = None
     """This is the replicas' resource name, with `renameByDefault` already applied."""
     sharing: Sharing = Sharing.TIME_SLICING
-    one_each: bool = False
+    one_replica_per_container: bool = False
     """A container may not ask for several replicas."""
 
 

@@ -37,7 +37,7 @@ class PodDevice:
     namespace: str
     pod: str
     resource: str
-    unit: str
+    device_id: str
 
     @property
     def pod_name(self) -> NamespacedName:

@@ -23,13 +23,17 @@ class HealthFault:
     boot_id: str
     driver_version: str | None = None
     xid: int | None = None
-    slices: range | None = None
+    memory_slices: range | None = None
     """The fault is confined to these memory slices. None means the whole GPU."""
-    worst: HealthReadings = field(default_factory=HealthReadings)
+    peak_readings: HealthReadings = field(default_factory=HealthReadings)
     """These are the highest readings since the fault. A lower one shows that the GPU has been reset."""
 
     def is_like(self, other: "HealthFault") -> bool:
-        return (self.fault_kind, self.xid, self.slices) == (other.fault_kind, other.xid, other.slices)
+        return (self.fault_kind, self.xid, self.memory_slices) == (
+            other.fault_kind,
+            other.xid,
+            other.memory_slices,
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class GpuHealth:
     faults: tuple[HealthFault, ...] = ()
     failures: int = 0
     """The whole GPU has failed this often, with no long quiet period in between."""
-    held_back: bool = False
+    awaits_quiet_period: bool = False
     """The GPU has failed again, so it must stay healthy for a while before it is offered."""
     cordon: str | None = None
     """This is the operator's reason, which may be empty. It is kept for a start without the API server."""
@@ -53,9 +57,9 @@ class GpuHealth:
     """This `uncordon` override was already set beside the cordon, and so cannot lift it."""
 
     @property
-    def is_unfit(self) -> bool:
+    def is_unhealthy(self) -> bool:
         """Return whether the whole GPU is unhealthy, and not only some of its memory slices."""
-        return any(fault.slices is None for fault in self.faults)
+        return any(fault.memory_slices is None for fault in self.faults)
 
 
 @dataclass(frozen=True)

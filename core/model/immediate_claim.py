@@ -31,7 +31,7 @@ class WatchedClaim:
     """It is None until the claim is allocated."""
     timestamped: bool = False
     """Its allocation has `allocationTimestamp`."""
-    ending: bool = False
+    deleting: bool = False
     """The claim has a `deletionTimestamp`."""
     finalizers: tuple[str, ...] = ()
     pinned: bool = False
@@ -64,7 +64,7 @@ class WatchedClaim:
     @property
     def stays_held(self) -> bool:
         """Return whether it is held, and is meant to stay so."""
-        return self.held and self.claim_spec is not None and not self.ending
+        return self.held and self.claim_spec is not None and not self.deleting
 
     def tolerates(self, device: AllocatedDevice, taint: Taint) -> bool:
         """Return whether the result or its request tolerates the taint."""
@@ -144,10 +144,10 @@ ClaimChange = (
 
 def maintenance_for(claim: WatchedClaim, finished: tuple[ObjectRef, ...]) -> ClaimChange | None:
     """Return what a claim needs next, other than devices. `finished` are its pods that seem to have ended."""
-    if claim.ending and claim.has_pin_or_finalizer and not claim.in_use:
+    if claim.deleting and claim.has_pin_or_finalizer and not claim.in_use:
         return ReleaseClaim(claim)
-    if not claim.ending and claim.has_pin_or_finalizer and not claim.claim_spec:
+    if not claim.deleting and claim.has_pin_or_finalizer and not claim.claim_spec:
         return ReleaseClaim(claim)
-    if not claim.ending and claim.claim_spec and claim.devices is not None and not claim.held:
+    if not claim.deleting and claim.claim_spec and claim.devices is not None and not claim.held:
         return AdoptAllocation(claim)
     return PruneConsumers(claim, finished) if claim.has_pin_or_finalizer and finished else None

@@ -52,7 +52,7 @@ def client_edits(pipe_directory: str, shm_directory: str) -> ContainerEdits:
     )
 
 
-def impose_limits(daemon: MpsDaemon, ask: Callable[[str], str]) -> None:
+def apply_limits(daemon: MpsDaemon, ask: Callable[[str], str]) -> None:
     """Set a new daemon's limits and read them back. `ask` returns its answer to one control command."""
     if (percentage := daemon.thread_percentage) is not None:
         ask(f"set_default_active_thread_percentage {percentage}")

@@ -84,7 +84,7 @@ class PartitionReport:
 
     name: str
     profile: str
-    slices: range
+    memory_slices: range
     uuid: str
     resource: str | None = None
     replicas: int = 1
@@ -130,7 +130,7 @@ class GpuReport:
 
 @dataclass(frozen=True)
 class ConfigReport:
-    in_force: str | None = None
+    effective_name: str | None = None
     """This is the effective config's name, or None for the built-in defaults."""
     available: tuple[str, ...] = ()
     outcome: str = ""

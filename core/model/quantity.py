@@ -10,10 +10,10 @@ MEBIBYTE = 1024**2
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), start=1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 # These keep a hostile value from costing time or memory.
-MOST_DIGITS = 40
+MAX_DIGITS = 40
 """The limit applies to each side of the point."""
 LARGEST_EXPONENT = 999
-_DIGITS = f"[0-9]{{1,{MOST_DIGITS}}}"
+_DIGITS = f"[0-9]{{1,{MAX_DIGITS}}}"
 _SYNTAX = re.compile(
     rf"([+-]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS}))"
     rf"(?:[eE]([+-]?[0-9]{{1,{len(str(LARGEST_EXPONENT))}}})|([KMGTPE]i|[numkMGTPE]?))"
@@ -31,7 +31,7 @@ def parse_quantity(text: str) -> Fraction:
     """
     match = _SYNTAX.fullmatch(text)
     if not match:
-        limits = f", of at most {MOST_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}"
+        limits = f", of at most {MAX_DIGITS} digits and an exponent up to {LARGEST_EXPONENT}"
         hint = limits if is_too_long(text) else ""
         raise ValueError(f"{text[:60]!r} is not a quantity, such as 10Gi or 500M{hint}")
     number, exponent, suffix = match.groups()
@@ -43,7 +43,7 @@ def parse_quantity(text: str) -> Fraction:
 
 def is_too_long(text: str) -> bool:
     """Return whether it has more digits, or a larger exponent, than a quantity may have here."""
-    return bool(re.search(rf"[0-9]{{{MOST_DIGITS + 1}}}|[eE][+-]?[0-9]{{4}}", text))
+    return bool(re.search(rf"[0-9]{{{MAX_DIGITS + 1}}}|[eE][+-]?[0-9]{{4}}", text))
 
 
 def format_quantity(value: Fraction | int) -> str:
@@ -65,7 +65,7 @@ def _format_whole(value: int) -> str:
 def _with_exponent(value: int) -> str:
     sign, digits = "-" if value < 0 else "", str(abs(value))
     zeros = len(digits) - len(digits.rstrip("0"))
-    exponent = min(max(zeros, len(digits) - MOST_DIGITS), LARGEST_EXPONENT)
+    exponent = min(max(zeros, len(digits) - MAX_DIGITS), LARGEST_EXPONENT)
     whole, fraction = digits[: len(digits) - exponent], digits[len(digits) - exponent :].rstrip("0")
     mantissa = f"{whole}.{fraction}" if fraction else whole
     return f"{sign}{mantissa}e{exponent}"

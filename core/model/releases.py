@@ -12,7 +12,7 @@ NEWEST: Release = (1, 37, 0)
 FIRST_WITH_DRA: Release = (1, 32)
 """Earlier releases have DRA only in API versions that gpudra does not support."""
 
-ALWAYS_FIT_ONE_SLICE = 64
+SAFE_DEVICES_PER_SLICE = 64
 """Any ResourceSlice can hold this many devices. From 1.35, one with taints or counters holds no more."""
 
 
@@ -57,7 +57,7 @@ class SchedulerFault:
     affects: tuple[tuple[Release, Release], ...]
     """Each pair is the first release that has the fault, and the first after it that does not."""
 
-    def mended_in(self, version: Release) -> Release | None:
+    def fixed_in(self, version: Release) -> Release | None:
         """Return the next release without the fault, or None if this one does not have it."""
         return next((fixed for first, fixed in self.affects if first <= version < fixed), None)
 
@@ -140,7 +140,7 @@ class SliceSupport:
     @property
     def counters_safe_in(self) -> Release | None:
         """Return the release to upgrade to, if any claim could crash this one's scheduler with counters."""
-        return CRASH_ON_ALL.mended_in(self.release) if CRASH_ON_ALL.needs in self.features else None
+        return CRASH_ON_ALL.fixed_in(self.release) if CRASH_ON_ALL.needs in self.features else None
 
     @property
     def usable(self) -> frozenset[Feature]:

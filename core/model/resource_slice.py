@@ -90,7 +90,7 @@ class Taint:
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
     @property
-    def repels(self) -> bool:
+    def blocks_scheduling(self) -> bool:
         return self.effect in ("NoSchedule", "NoExecute")
 
 
@@ -157,14 +157,14 @@ class Pool:
     """It is False while some of its slices are missing."""
     counters: Mapping[CounterId, Fraction] = field(default_factory=dict)
 
-    def under(self, rules: Sequence[TaintRule]) -> "Pool":
+    def with_taint_rules(self, rules: Sequence[TaintRule]) -> "Pool":
         """Return the pool as the scheduler sees it, with each rule's taint on the devices that it selects."""
 
         def tainted(device: Device) -> Device:
             for rule in (rule for rule in rules if rule.selects((self.driver, self.name, device.name))):
                 if not rule.unsupported:
                     device = replace(device, taints=(*device.taints, rule.taint))
-                elif rule.taint.repels:  # Whether it selects this device is not known.
+                elif rule.taint.blocks_scheduling:  # Whether it selects this device is not known.
                     fields = (f"{name} of DeviceTaintRule {rule.name}" for name in rule.unsupported)
                     device = replace(device, unsupported=(*device.unsupported, *fields))
             return device

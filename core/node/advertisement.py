@@ -44,7 +44,7 @@ class _Inputs:
     effective_config: EffectiveConfig
     software: NodeSoftware
     files: HostFileStatus
-    assignments: Sequence[PodDevice]
+    pod_devices: Sequence[PodDevice]
     outcomes: Mapping[str, Mapping[str, OfferOutcome]]
     refused: Mapping[str, Problem]
 
@@ -140,7 +140,7 @@ class AdvertisementReconciler:
             effective_config=effective_config,
             software=self._runtime.software,
             files=self._files.found,
-            assignments=self._holders.assignments,
+            pod_devices=self._holders.pod_devices,
             outcomes=self._setup.outcomes,
             refused=self._refused,
         )
@@ -163,7 +163,7 @@ class AdvertisementReconciler:
         """Replace the GPUs whose devices the API server refuses. Any thread may call this."""
         if gpus != self._refused:
             self._refused = gpus
-            self._triggers.fire(Trigger.REFUSAL)
+            self._triggers.fire(Trigger.SLICE_REFUSAL)
 
     def _compute(self, inputs: _Inputs) -> AllocatableDevices:
         inventory, effective_config, files = inputs.inventory, inputs.effective_config, inputs.files
@@ -176,12 +176,14 @@ class AdvertisementReconciler:
 
         # Allocate must refuse a device before its worker learns that the reservation is to end.
         open_offers = [offer for name, offer in assessment.eligible.items() if name not in withheld]
-        self._plugin_service.counter = _allocate_table(open_offers, assessment.outcomes, injection, inventory)
+        self._plugin_service.allocate_table = _allocate_table(
+            open_offers, assessment.outcomes, injection, inventory
+        )
         host = self._host_inputs(inventory, injection, files)
         plan = OfferPlan(
-            assessment.kept, assessment.servable, host, inputs.assignments, effective_config.dra_served
+            assessment.kept, assessment.servable, host, inputs.pod_devices, effective_config.dra_served
         )
-        self._setup.order(plan)
+        self._setup.submit(plan)
 
         problems = (*unmet, *self._problems(assessment, inputs, injection))
         return AllocatableDevices(
@@ -192,7 +194,7 @@ class AdvertisementReconciler:
             tuple(dict.fromkeys(problems)),
             injection,
             frozenset(assessment.withheld.unservable),
-            _held_plugin_ids(assessment, inputs.assignments),
+            _held_plugin_ids(assessment, inputs.pod_devices),
         )
 
     def _problems(
@@ -299,11 +301,11 @@ def _assess(offers: Sequence[DeviceOffer], inputs: _Inputs, injection: DeviceInj
     return _Assessment(kept, outcomes, eligible, servable, replace(withheld, pending=pending))
 
 
-def _held_plugin_ids(assessment: _Assessment, assignments: Sequence[PodDevice]) -> frozenset[str]:
+def _held_plugin_ids(assessment: _Assessment, pod_devices: Sequence[PodDevice]) -> frozenset[str]:
     """Return the device-plugin IDs that pods have of devices that are withheld though they work."""
     withheld = assessment.withheld
     uuids = {assessment.eligible[name].device.uuid for name in (*withheld.unservable, *withheld.pending)}
-    return frozenset(held.unit for held in assignments if gpu_of(held.unit) in uuids)
+    return frozenset(held.device_id for held in pod_devices if gpu_of(held.device_id) in uuids)
 
 
 def _is_ready(offer: DeviceOffer, outcome: OfferOutcome | None) -> bool:
@@ -362,7 +364,7 @@ class PluginDevicePublisher:
         allocatable = self._advertisement.allocatable
         is_new = allocatable is not self._allocatable
         if allocatable and is_new and (self._plugin_devices or not allocatable.is_provisional):
-            self._allocatable, self._plugin_devices = allocatable, allocatable.units()
+            self._allocatable, self._plugin_devices = allocatable, allocatable.plugin_devices()
         self._advertiser.advertise(self._plugin_devices)
 
     def seconds_until_due(self) -> float | None:

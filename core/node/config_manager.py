@@ -13,7 +13,7 @@ from core.model.config import Config, GpuRule, MigLayout, ServingApi, StoredConf
 from core.model.gpu import Gpu
 from core.model.releases import SliceSupport
 from core.model.resource_slice import Feature
-from core.ports.cluster import NodeView
+from core.ports.cluster import NodeReader
 from core.ports.events import EventRecorder, warn_of_new
 from core.ports.storage import Configs, LastGoodConfig
 
@@ -153,7 +153,7 @@ class ConfigManager:
         flags: ConfigFlags,
         configs: Configs,
         stored: LastGoodConfig,
-        node: NodeView,
+        node: NodeReader,
         recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:

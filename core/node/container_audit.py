@@ -24,14 +24,14 @@ from core.model.resource_slice import DRIVER_NAME
 from core.node.advertisement import AdvertisementReconciler
 from core.node.container_runtime import DeviceInjection
 from core.node.prepared_claims import PreparedClaims
-from core.ports.cluster import ClaimReader, ContainerSpec, NodeView, PodSpec
+from core.ports.cluster import ClaimReader, ContainerSpec, NodeReader, PodSpec
 from core.ports.events import EventRecorder
 from core.ports.gpus import GpuBackend
 from core.ports.kubelet import AllocateService, PodResources
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _MPS_PATHS = frozenset(mount.path for mount in client_edits("", "").mounts)
-_MOST_NOTES = 4096
+_MAX_NOTES = 4096
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class AllocateLog:
 
     def __init__(self, service: AllocateService) -> None:
         self._service = service
-        self.notes = deque[tuple[str, Sequence[str], ContainerAllocation]](maxlen=_MOST_NOTES)
+        self.notes = deque[tuple[str, Sequence[str], ContainerAllocation]](maxlen=_MAX_NOTES)
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
@@ -137,7 +137,7 @@ class ContainerAudit:
         backend: GpuBackend,
         kubelet: PodResources,
         claims: ClaimReader,
-        node: NodeView,
+        node: NodeReader,
         recorder: EventRecorder,
     ) -> None:
         self._log = log
@@ -210,7 +210,7 @@ class ContainerAudit:
 
     def _device_ids_held(self) -> dict[tuple[str, str, str], str]:
         with suppress(Unreachable):
-            return {(it.namespace, it.pod, it.resource): it.unit for it in self._kubelet.assignments()}
+            return {(it.namespace, it.pod, it.resource): it.device_id for it in self._kubelet.pod_devices()}
         return {}
 
     def _given(

@@ -13,7 +13,7 @@ from core.errors import Code, Problem, Unreachable
 from core.model.config import ListStrategy, PluginOptions, ServingApi
 from core.model.releases import release
 from core.ports.clock import Clock
-from core.ports.cluster import NodeView
+from core.ports.cluster import NodeReader
 from core.ports.container_runtime import CONTAINERD, FIRST_WITH_CDI, ContainerRuntime, RuntimeInfo
 
 # A silent runtime's last answer is trusted for far longer than its restart takes.
@@ -43,7 +43,7 @@ class RuntimeTracker:
     One thread refreshes it. Others read `software`, which is replaced whole.
     """
 
-    def __init__(self, runtime: ContainerRuntime, node: NodeView, clock: Clock, triggers: Triggers) -> None:
+    def __init__(self, runtime: ContainerRuntime, node: NodeReader, clock: Clock, triggers: Triggers) -> None:
         self._runtime = runtime
         self._node = node
         self._clock = clock

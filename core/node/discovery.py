@@ -14,7 +14,7 @@ from core.model.resource_slice import gpu_name_of
 from core.node.config_manager import ConfigManager
 from core.node.inventory import Inventory, Withdrawal, build_inventory, name_gpus, without_changes_for
 from core.node.prepared_claims import PreparedClaims
-from core.ports.cluster import NodeView
+from core.ports.cluster import NodeReader
 from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
@@ -43,14 +43,14 @@ class DeviceDiscovery:
     def __init__(
         self,
         backend: GpuBackend,
-        gpu_file: KnownGpuStore,
+        known_gpu_store: KnownGpuStore,
         prepared_claims: PreparedClaims,
         config_manager: ConfigManager,
         recorder: EventRecorder,
         triggers: Triggers,
     ) -> None:
         self._backend = backend
-        self._gpu_file = gpu_file
+        self._known_gpu_store = known_gpu_store
         self._prepared_claims = prepared_claims
         self._config_manager = config_manager
         self._recorder = recorder
@@ -65,11 +65,11 @@ class DeviceDiscovery:
         self._pause: Problem | None = None
         self._withdrawals: tuple[Withdrawal, ...] = ()
         self._probed: set[tuple[str, str]] = set()
-        self.has_surveyed = False
+        self.has_discovered = False
         self.inventory = Inventory.without_driver(_NOT_YET)
 
     def load(self) -> None:
-        known = self._gpu_file.load()
+        known = self._known_gpu_store.load()
         if known is None:
             self._recorder.warn_node(_GPU_FILE_DAMAGED)
         self._known = known or KnownGpus()
@@ -98,10 +98,10 @@ class DeviceDiscovery:
             self._any_installed = found_any or self._backend.any_installed()
             with self._lock:
                 self._discovered = _with_gpus(discovered, self._described)
-        self.has_surveyed = True
+        self.has_discovered = True
         self._rebuild_inventory()
 
-    def look_at(self, uuid: str) -> None:
+    def refresh_gpu(self, uuid: str) -> None:
         """Describe one GPU again, without waiting for any other. It may be called with the GPU locked."""
         try:
             with self._prepared_claims.collecting_checkpoints() as checkpoints:
@@ -148,7 +148,7 @@ class DeviceDiscovery:
             self._known = replace(self._known, probes={**self._known.probes, gpu.uuid: probe})
             # An answer that cannot be stored only costs another probe after a restart.
             with suppress(Unreachable):
-                self._gpu_file.save(self._known)
+                self._known_gpu_store.save(self._known)
         self._rebuild_inventory()
 
     def withdraw(self, withdrawals: Sequence[Withdrawal]) -> None:
@@ -202,7 +202,7 @@ class DeviceDiscovery:
             named = replace(self._known, names=name_gpus(gpus, self._names_in_use()))
             if named != self._known:
                 # A name is published only once it is safely stored.
-                self._gpu_file.save(named)
+                self._known_gpu_store.save(named)
                 self._known = named
 
     def _names_in_use(self) -> dict[str, str]:
@@ -226,7 +226,7 @@ class DeviceDiscovery:
 
 def _without_own_changes(gpu: Gpu, checkpoints: Sequence[ClaimCheckpoint]) -> Gpu:
     holds = (hold for checkpoint in checkpoints for hold in checkpoint.holds if hold.uuid == gpu.uuid)
-    return without_changes_for(gpu, (hold for hold in holds if hold.made or hold.changes))
+    return without_changes_for(gpu, (hold for hold in holds if hold.created_on_demand or hold.changes))
 
 
 def _with_gpus(discovered: DiscoveryResult | Problem, newer: Mapping[str, Gpu]) -> DiscoveryResult | Problem:
@@ -254,7 +254,7 @@ class DriverPause:
     """
 
     def __init__(
-        self, node: NodeView, discovery: DeviceDiscovery, backend: GpuBackend, mps: MpsDaemons
+        self, node: NodeReader, discovery: DeviceDiscovery, backend: GpuBackend, mps: MpsDaemons
     ) -> None:
         self._node = node
         self._discovery = discovery

@@ -39,7 +39,7 @@ class GpuWorker:
             return
         self._discovery.probe(uuid)
         self._recovery.free_ended(uuid)
-        self._orphan_collector.free_vanished(uuid)
+        self._orphan_collector.free_orphaned(uuid)
         self._checkpoint_reconciler.reconcile_gpu(uuid)
         self._setup.reconcile(uuid)
         self._statuses.answer(uuid)

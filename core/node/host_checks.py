@@ -71,11 +71,11 @@ class HostFileCheck:
         self._triggers = triggers
         self.found = HostFileStatus()
 
-    def look(self) -> None:
+    def refresh(self) -> None:
         """Check again. Files come and go under the same driver, as while a toolkit is installed."""
         before, self.found = self.found, self._check()
         if self.found != before:
-            self._triggers.fire(Trigger.FILES)
+            self._triggers.fire(Trigger.HOST_FILES)
 
     def seconds_until_due(self) -> float:
         has_problem = self.found.common or any(self.found.by_uuid.values())

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from core.errors import PAUSES, PRECAUTIONS, Code, GpudraError, Problem, Refusal, refusal
+from core.errors import DRIVER_PAUSE_CODES, PRECAUTION_CODES, Code, GpudraError, Problem, Refusal, refusal
 from core.model.checkpoint import DeviceHold, DeviceKind, KnownGpus, MigMode, overlap
 from core.model.gpu import (
     ComputeMode,
@@ -49,7 +49,7 @@ class NodeDevice:
         return self.placement
 
     @property
-    def slices(self) -> range | None:
+    def memory_slices(self) -> range | None:
         return self.placement.span if self.placement else None
 
     @property
@@ -101,7 +101,7 @@ class Withdrawal:
     uuid: str | None
     problem: Problem
     taint: Taint
-    slices: range | None = None
+    memory_slices: range | None = None
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class Inventory:
     @property
     def offered(self) -> tuple[NodeDevice, ...]:
         """Return the GPUs that are not withdrawn as a whole."""
-        withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.slices is None}
+        withdrawn = {withdrawal.uuid for withdrawal in self.withdrawals if withdrawal.memory_slices is None}
         return tuple(device for device in self.devices if device.gpu.uuid not in withdrawn)
 
     @property
@@ -165,11 +165,13 @@ class Inventory:
 
     def withdrawal_of(self, device: NodeDevice) -> Withdrawal | None:
         of_gpu = (it for it in self.withdrawals if it.uuid == device.gpu.uuid)
-        return next((it for it in of_gpu if overlap(it.slices, device.slices)), None)
+        return next((it for it in of_gpu if overlap(it.memory_slices, device.memory_slices)), None)
 
     def must_be_closed(self, device: NodeDevice) -> bool:
         """Return whether the GPU awaits a reset or a new driver, which even an idle client would block."""
-        return bool(self.withdrawal_of(device)) or any(problem.code in PAUSES for problem in self.problems)
+        return bool(self.withdrawal_of(device)) or any(
+            problem.code in DRIVER_PAUSE_CODES for problem in self.problems
+        )
 
     def device_named(self, name: str) -> NodeDevice:
         """Return the device with this name or this replica. Raises if it is unknown or withdrawn."""
@@ -210,7 +212,7 @@ def build_inventory(
     unregistered = filter(None, map(_awaiting_fabric, devices))
     # A GPU's first withdrawal is the one that is shown, so faults go before precautions.
     applicable = (it for it in (*withdrawals, *silent, *unregistered) if it.uuid in present)
-    withdrawals = tuple(sorted(applicable, key=lambda it: it.problem.code in PRECAUTIONS))
+    withdrawals = tuple(sorted(applicable, key=lambda it: it.problem.code in PRECAUTION_CODES))
     problems = [withdrawal.problem for withdrawal in withdrawals]
     if not devices and not faulty:
         problems = [
@@ -224,8 +226,10 @@ def build_inventory(
 def without_changes_for(gpu: Gpu, holds: Iterable[DeviceHold]) -> Gpu:
     """Return the GPU without the MIG partitions and the modes that were set up for these holds."""
     for hold in holds:
-        if hold.made:
-            kept = (partition for partition in gpu.partitions if partition.placement.span != hold.slices)
+        if hold.created_on_demand:
+            kept = (
+                partition for partition in gpu.partitions if partition.placement.span != hold.memory_slices
+            )
             gpu = replace(gpu, partitions=tuple(kept))
         for original in (change.original for change in hold.changes):
             if isinstance(original, MigMode):
@@ -300,7 +304,7 @@ class Availability:
     @property
     def healthy(self) -> bool:
         """Return whether the device works for its holders. Events, claims and the health stream say this."""
-        return self.reason is None or self.reason.code in PRECAUTIONS
+        return self.reason is None or self.reason.code in PRECAUTION_CODES
 
     @property
     def fault(self) -> Problem | None:
@@ -334,6 +338,6 @@ def availability_by_name(name: str, inventory: Inventory) -> Availability:
 def gpu_availability(uuid: str, inventory: Inventory, withheld: Sequence[Problem | None]) -> Availability:
     """Judge a GPU as a whole. `withheld` says for each of its devices why it is not on offer, or None."""
     for withdrawal in inventory.withdrawals:
-        if withdrawal.uuid == uuid and withdrawal.slices is None:
+        if withdrawal.uuid == uuid and withdrawal.memory_slices is None:
             return Availability(withdrawal.problem)
     return Availability(withheld[0] if withheld and all(withheld) else None)

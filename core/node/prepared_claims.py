@@ -181,4 +181,4 @@ def _likeness(uid: str, hold: DeviceHold) -> Hashable:
 
 
 def _shares(hold: DeviceHold) -> int:
-    return (hold.shares or 1) if hold.is_claims_share else 0
+    return (hold.shares or 1) if hold.is_dra_share else 0

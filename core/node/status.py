@@ -27,7 +27,7 @@ from core.model.resource_slice import gpu_name_of
 from core.node.advertisement import AdvertisementReconciler
 from core.node.allocatable.devices import AllocatableDevices
 from core.node.allocatable.labels import node_labels
-from core.node.allocatable.offers import DeviceOffer, outcome
+from core.node.allocatable.offers import DeviceOffer, summarize_offers
 from core.node.config_manager import ConfigManager
 from core.node.device_plugin.pod_devices import PodDeviceTracker
 from core.node.discovery import DeviceDiscovery
@@ -35,7 +35,7 @@ from core.node.health.monitor import HealthMonitor
 from core.node.inventory import Inventory, NodeDevice, gpu_availability
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import NodeView
+from core.ports.cluster import NodeReader
 from core.ports.gpus import GpuBackend
 
 # A PodGroup's later pods start without a call to the agent.
@@ -43,7 +43,7 @@ _POD_LIST_SECONDS = 30
 
 
 def _report_gpus(
-    inventory: Inventory, allocatable: AllocatableDevices | None, assignments: Sequence[PodDevice]
+    inventory: Inventory, allocatable: AllocatableDevices | None, pod_devices: Sequence[PodDevice]
 ) -> tuple[GpuReport, ...]:
     """Report each GPU: how it is offered and who has it, or why it is not on offer."""
     if inventory.driver is None:
@@ -56,7 +56,7 @@ def _report_gpus(
     faulty = {name: gpu.last_seen for name, gpu in inventory.faulty if gpu.last_seen}
     gpus = faulty | offered | {device.name: device.gpu for device in inventory.devices}
     known = [
-        _report_gpu(NodeDevice(name, gpu, time_slice_configurable=None), inventory, allocatable, assignments)
+        _report_gpu(NodeDevice(name, gpu, time_slice_configurable=None), inventory, allocatable, pod_devices)
         for name, gpu in gpus.items()
     ]
     never_seen = [
@@ -71,7 +71,7 @@ def _report_gpu(
     device: NodeDevice,
     inventory: Inventory,
     allocatable: AllocatableDevices | None,
-    assignments: Sequence[PodDevice],
+    pod_devices: Sequence[PodDevice],
 ) -> GpuReport:
     gpu, withheld = device.gpu, allocatable.withheld if allocatable else {}
     offers = [
@@ -88,7 +88,7 @@ def _report_gpu(
         api=offers[0].serving_api if offers else ServingApi.NONE,
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
-        pods=_pods(gpu.uuid, assignments),
+        pods=_pods(gpu.uuid, pod_devices),
         problem=availability.reason,
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
@@ -97,12 +97,12 @@ def _report_gpu(
             PartitionReport(
                 name=offer.device.name,
                 profile=partition.placement.profile.name,
-                slices=partition.placement.span,
+                memory_slices=partition.placement.span,
                 uuid=str(partition.uuid),
                 resource=_resource(offer),
                 replicas=offer.replicas,
                 sharing=offer.sharing.value if offer.shared else None,
-                pods=_pods(partition.uuid, assignments),
+                pods=_pods(partition.uuid, pod_devices),
                 problem=withheld.get(offer.device.name),
             )
             for offer in offers
@@ -119,14 +119,14 @@ def _resource(offer: DeviceOffer) -> str | None:
     return offer.resource if offer.serving_api is ServingApi.DEVICE_PLUGIN else None
 
 
-def _pods(uuid: str | None, assignments: Sequence[PodDevice]) -> tuple[NamespacedName, ...]:
-    return tuple(sorted((held.pod_name for held in assignments if gpu_of(held.unit) == uuid), key=str))
+def _pods(uuid: str | None, pod_devices: Sequence[PodDevice]) -> tuple[NamespacedName, ...]:
+    return tuple(sorted((held.pod_name for held in pod_devices if gpu_of(held.device_id) == uuid), key=str))
 
 
 class PodGroupCache:
     """Finds the pods of claims that are reserved for a PodGroup, since such a claim names none of them."""
 
-    def __init__(self, prepared_claims: PreparedClaims, node: NodeView, clock: Clock) -> None:
+    def __init__(self, prepared_claims: PreparedClaims, node: NodeReader, clock: Clock) -> None:
         self._prepared_claims = prepared_claims
         self._node = node
         self._clock = clock
@@ -213,7 +213,7 @@ class NodeStatusBuilder:
             config=ConfigReport(
                 effective_config.config.name if effective_config else None,
                 self._config_manager.available,
-                outcome(allocatable.offers) if allocatable else "",
+                summarize_offers(allocatable.offers) if allocatable else "",
                 effective_config.reason if effective_config else "",
             ),
             runtime=_report_runtime(allocatable) if allocatable else None,
@@ -240,7 +240,9 @@ class NodeStatusBuilder:
         by_device_plugin = [*device_plugin_holders(gpu.pods, gpu.resource)]
         for partition in gpu.partitions:
             by_device_plugin += device_plugin_holders(partition.pods, partition.resource)
-        xids = {number: count for (uuid, number), count in self._monitor.heard.items() if uuid == gpu.uuid}
+        xids = {
+            number: count for (uuid, number), count in self._monitor.xid_counts.items() if uuid == gpu.uuid
+        }
         return GpuReading(usage, (*by_claim, *by_device_plugin), xids)
 
     def _holder(self, checkpoint: ClaimCheckpoint, hold: DeviceHold) -> Holder:
@@ -250,7 +252,7 @@ class NodeStatusBuilder:
 
     def _gpus(self, inventory: Inventory) -> tuple[GpuReport, ...]:
         allocatable = self._advertisement.allocatable
-        return _report_gpus(inventory, allocatable, self._holders.assignments)
+        return _report_gpus(inventory, allocatable, self._holders.pod_devices)
 
 
 def _report_runtime(allocatable: AllocatableDevices) -> RuntimeReport:

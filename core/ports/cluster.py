@@ -129,7 +129,7 @@ class ResourceSlices(Protocol):
         """Delete all of the node's ResourceSlices that are ours."""
 
 
-class NodeView(Protocol):
+class NodeReader(Protocol):
     """Reads what the cluster says of this node: its Node, its pods and their claims.
 
     Calls raise GpudraError.
@@ -171,5 +171,5 @@ class NodeView(Protocol):
     def pods_using(self, claims: Collection[ObjectRef]) -> Mapping[ObjectRef, Sequence[ObjectRef]]:
         """Return, for each of the claims, the pods here that use it and have not ended."""
 
-    def claims(self, but: Collection[ObjectRef] = ()) -> Sequence[Claim]:
+    def claims(self, excluding: Collection[ObjectRef] = ()) -> Sequence[Claim]:
         """Read the claims of the pods here, prepared or not. Each lists only what it takes of our GPUs."""

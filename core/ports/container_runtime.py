@@ -26,9 +26,9 @@ class RuntimeInfo:
     """A pod that has no RuntimeClass gets this handler."""
 
     @classmethod
-    def named(cls, node_says: str) -> "RuntimeInfo":
+    def named(cls, runtime_version: str) -> "RuntimeInfo":
         """Describe a runtime from only the Node's containerRuntimeVersion, such as containerd://1.7.24."""
-        name, _, version = node_says.partition("://")
+        name, _, version = runtime_version.partition("://")
         return cls(name, version)
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ class RuntimeUnknown(Unreachable):
 
 
 class ContainerRuntime(Protocol):
-    def describe(self, node_says: str) -> RuntimeInfo:
+    def describe(self, runtime_version: str) -> RuntimeInfo:
         """Ask the runtime for the config that it is running with, within a deadline and changing nothing.
 
         `node_says` is the Node's containerRuntimeVersion, or empty. It tells the kubelet's runtime from

@@ -14,7 +14,7 @@ class ImmediateClaims(Protocol):
     Calls raise StaleObject if the claim is gone or has another version, and otherwise any GpudraError.
     """
 
-    def make(self, change: ClaimChange) -> WatchedClaim:
+    def apply(self, change: ClaimChange) -> WatchedClaim:
         """Make the change, and return the claim as it then is. Threads may call this for different claims.
 
         A change that fails, or is cut short by a crash, may be half made. The claim then shows how far it

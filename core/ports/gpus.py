@@ -132,7 +132,7 @@ class GpuBackend(Protocol):
 
     def health_readings(self, uuid: str) -> HealthReadings: ...
 
-    def let_go(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
+    def keep_released(self, uuids: Collection[str], undisturbed: Collection[str] = ()) -> None:
         """Keep no handle on these GPUs, so that they can be reset. Never raises.
 
         Both sets replace those of the last call. The GPUs are closed on return, and a repeat costs nothing.

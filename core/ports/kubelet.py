@@ -24,7 +24,7 @@ class DevicePluginAdvertiser(Protocol):
 class PodResources(Protocol):
     """Reads the kubelet's pod-resources API."""
 
-    def assignments(self) -> Sequence[PodDevice]:
+    def pod_devices(self) -> Sequence[PodDevice]:
         """Return the devices of every resource that pods hold now.
 
         The kubelet leaves out those of init containers. Raises Unreachable (HoldersUnknown).

@@ -41,7 +41,7 @@ class HealthFile(Protocol):
     def load(self) -> Mapping[str, GpuHealth] | None:
         """Return the states by UUID, or None if the file was damaged and has been set aside."""
 
-    def save(self, charts: Mapping[str, GpuHealth]) -> None: ...
+    def save(self, states: Mapping[str, GpuHealth]) -> None: ...
 
 
 class CdiSpecs(Protocol):

@@ -18,7 +18,7 @@ def convert(
     ],
 ) -> None:
     """Rewrite old DRA manifests for resource.k8s.io/v1, and name whatever cannot be translated."""
-    from adapters.files.yaml import dumped, leading_comments
+    from adapters.files.yaml import dump_yaml, leading_comments
     from adapters.k8s.conversion import manifests
     from gpudra.runtime import in_bulk
 
@@ -27,7 +27,7 @@ def convert(
         results = manifests.convert(documents)
     pieces = []
     for result, text in zip(results, texts, strict=True):
-        rewritten = [dumped(document.data) for document in result.documents] if result.changed else [text]
+        rewritten = [dump_yaml(document.data) for document in result.documents] if result.changed else [text]
         if result.changed and rewritten:
             rewritten[0] = leading_comments(text) + rewritten[0]
         pieces += rewritten

@@ -46,7 +46,7 @@ def explain(
         print_json(report_on(explanation))
     else:
         print_lines(explanation_lines(explanation))
-    raise typer.Exit(Exit.FAILURE if explanation.verdict.waits else Exit.SUCCESS)
+    raise typer.Exit(Exit.FAILURE if explanation.status.waits else Exit.SUCCESS)
 
 
 def _split_subject(subject: str) -> tuple[str, str]:

@@ -74,7 +74,7 @@ def fault(
 
     if kind not in list(MpsFault):
         raise BadInput(Code.BAD_FLAG, f"There is no MPS fault {kind!r}", f"Give one of {', '.join(MpsFault)}")
-    backends.simulated_program(plugins_directory).rehearse(MpsFault(kind))
+    backends.simulated_program(plugins_directory).set_fault(MpsFault(kind))
 
 
 def _daemons(plugins_directory: Path) -> dict[str, tuple["MpsDaemon", "ControlClient", str | None]]:
@@ -83,9 +83,9 @@ def _daemons(plugins_directory: Path) -> dict[str, tuple["MpsDaemon", "ControlCl
     from adapters.mps.process import ControlClient
 
     program, found = backends.simulated_program(plugins_directory.absolute()), {}
-    for files in backends.control_dir(plugins_directory.absolute()).slots():
-        if (request := files.request()) and request.order.stands(read_boot_id(), program.epoch()):
-            daemon = request.order.daemon
+    for files in backends.control_dir(plugins_directory.absolute()).all_files():
+        if (request := files.request()) and request.spec.is_current(read_boot_id(), program.epoch()):
+            daemon = request.spec.daemon
             found[daemon.name] = daemon, ControlClient(program.command(files.shm), files), _why_down(files)
     return dict(sorted(found.items()))
 

@@ -31,7 +31,7 @@ from core.model.immediate_claim import ClaimChange, ReleaseClaim, WatchedClaim
 from core.scheduling.allocator.allocator import Allocator
 from gpudra.controller.rounds import Controller
 from gpudra.runner.loop import Loop
-from gpudra.runner.threaded import ThreadedRunner, within
+from gpudra.runner.threaded import ThreadedRunner, clean_up_within
 from gpudra.runtime import SystemClock
 
 _log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class ControllerProgram:
         self._last_round: float | None = None
         self._triggers = Triggers()
         self._runner = ThreadedRunner(self._triggers, _SHUTDOWN_SECONDS)
-        self._election = Loop("hold an election", self._contend, settings.renewal_seconds)
+        self._election = Loop("hold an election", self._try_acquire_or_renew, settings.renewal_seconds)
         self._term = Loop("allocate immediate claims", self._serve_term, _IDLE_SECONDS, {Trigger.LEADER})
 
     def start(self) -> None:
@@ -103,15 +103,15 @@ class ControllerProgram:
     def stop(self) -> None:
         self._stopping = True
         self._runner.stop()
-        within(_SHUTDOWN_SECONDS, self._lease.hand_over)
+        clean_up_within(_SHUTDOWN_SECONDS, self._lease.release)
 
     @property
     def _leading(self) -> bool:
         return self._lease.held and not self._stopping
 
-    def _contend(self) -> None:
+    def _try_acquire_or_renew(self) -> None:
         before = self._lease.holder
-        self._lease.contend()
+        self._lease.try_acquire_or_renew()
         if self._lease.holder != before:
             role = "Leading" if self._lease.held else "Standing by"
             _log.info("%s: %s has the lease", role, self._lease.holder)
@@ -131,14 +131,14 @@ class ControllerProgram:
                 for kind in KINDS:
                     informer.add(kind, self._nodes if kind is NODE else Selection())
                 _log.info("Watching for immediate claims")
-                self._take_rounds(controller, informer)
+                self._run_rounds(controller, informer)
         except ResourceVersionExpired as error:
             _log.info("Reading the cluster again: %s", error)
         finally:
             self._last_round = None
             self._metrics.set_claims(held=0, waiting=0)
 
-    def _take_rounds(self, controller: Controller, informer: Informer) -> None:
+    def _run_rounds(self, controller: Controller, informer: Informer) -> None:
         planner = controller.planner
         periodic_jobs = (
             _every(_RETRY_SECONDS, planner.retry),
@@ -152,7 +152,7 @@ class ControllerProgram:
                 informer.add(POD, _LIVING_PODS)
             if planner.outdated.has_claims_to_rewrite and UNSCHEDULED_POD not in informer.kinds:
                 informer.add(UNSCHEDULED_POD, _UNSCHEDULED_PODS)
-            for change, outcome in controller.take_round(self._write_while_leading, self._last_round):
+            for change, outcome in controller.run_round(self._write_while_leading, self._last_round):
                 self._metrics.count(change, _result_of(outcome))
             self._metrics.set_claims(len(planner.held), len(planner.waiting))
             for job in periodic_jobs:
@@ -253,7 +253,7 @@ def _acquire(lease: LeaderLease, settings: ControllerSettings) -> None:
     """Wait for the Lease, since a controller that still ran would hold every claim again."""
     deadline = time.monotonic() + _LEASE_DURATIONS_TO_WAIT * settings.lease_seconds
     while time.monotonic() < deadline:
-        lease.contend()
+        lease.try_acquire_or_renew()
         if lease.held:
             return
         time.sleep(settings.renewal_seconds / 4)
@@ -269,7 +269,7 @@ def _release(writer: ClaimWriter, claim: WatchedClaim) -> None:
     """Release one claim. One that fails is tried again in the next pass, and delays no other."""
     try:
         with suppress(Conflict, NotFound):
-            writer.make(ReleaseClaim(claim))
+            writer.apply(ReleaseClaim(claim))
             _log.info("Claim %s: released", claim.ref, extra={"claim": claim.ref})
     except GpudraError as error:
         _log.warning("Claim %s: %s", claim.ref, error, extra={"code": error.problem.code, "claim": claim.ref})

@@ -72,11 +72,11 @@ class Controller:
     def busy(self) -> bool:
         return self._reconciler.busy
 
-    def take_round(
+    def run_round(
         self, map_changes: ChangeMapper = map, now_seconds: float | None = None
     ) -> list[tuple[ClaimChange, Outcome]]:
         self.inputs.flush()
-        return self._reconciler.take_round(map_changes, now_seconds)
+        return self._reconciler.run_round(map_changes, now_seconds)
 
 
 class _ChangeLog:
@@ -128,7 +128,7 @@ class EmbeddedController:
                 controller.inputs.see(kind, body, gone)
                 if kind is POD:
                     controller.inputs.see(UNSCHEDULED_POD, body, gone)
-            controller.take_round()
+            controller.run_round()
 
     def _look_for_annotation(self, _old: Json | None, new: Json | None) -> None:
         self._wanted = self._wanted or (new is not None and mode_of(new) is not None)

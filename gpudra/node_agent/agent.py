@@ -68,7 +68,7 @@ class Agent:
 
     def labels(self) -> Mapping[str, str | None]:
         return self.services.status_builder.labels(
-            self._connections.machine_type, self.services.node_view.labels()
+            self._connections.machine_type, self.services.node_reader.labels()
         )
 
     def read_gpu(self, gpu: GpuReport) -> GpuReading:

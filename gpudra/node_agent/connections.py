@@ -24,7 +24,7 @@ from core.model.config import ServingApi
 from core.node.allocatable.devices import AllocatableDevices
 from core.ports.events import warn_of_new
 from gpudra.node_agent.services import NodeServices
-from gpudra.runner.threaded import within
+from gpudra.runner.threaded import clean_up_within
 from gpudra.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -98,12 +98,12 @@ class LiveConnections:
 
     def close(self, withdraw: bool) -> None:
         if withdraw:
-            within(_WITHDRAW_SECONDS, self._services.resource_slices.withdraw)
+            clean_up_within(_WITHDRAW_SECONDS, self._services.resource_slices.withdraw)
         self._registration.stop()
 
     def _on_registration(self) -> None:
         """Recheck the ResourceSlices: a starting kubelet deletes them, and a dead watch would miss that."""
-        self._services.resource_slices.doubt()
+        self._services.resource_slices.invalidate_cache()
         for trigger in Trigger.SLICES, Trigger.PROBLEMS:
             self._services.triggers.fire(trigger)
 

@@ -65,7 +65,7 @@ def node_loops(watch: Callable[[], object], report: Callable[[], None], recorder
     Their failures stay out of the report. Otherwise each failed write would change the report, and so cause
     another write.
     """
-    reported = Trigger.NODE, Trigger.CONFIG, Trigger.INVENTORY, Trigger.HOLDERS, Trigger.ALLOCATABLE
+    reported = Trigger.NODE, Trigger.CONFIG, Trigger.INVENTORY, Trigger.POD_DEVICES, Trigger.ALLOCATABLE
     return (
         Loop("watch the Node", watch, interval=1, is_watch=True, is_in_report=False),
         Loop(
@@ -149,7 +149,7 @@ def _health_loops(services: NodeServices, connections: Connections) -> Table:
         ),
         Loop(
             "handle Xids of unknown MIG partitions",
-            monitor.condemn_unlocated,
+            monitor.withdraw_unlocated,
             interval=monitor.seconds_until_overdue,
             triggers={Trigger.XID},
         ),
@@ -166,7 +166,7 @@ def _health_loops(services: NodeServices, connections: Connections) -> Table:
             services.discovery.names,
             monitor.examine,
             interval=monitor.seconds_until_examination,
-            triggers={Trigger.XID, Trigger.INVENTORY, Trigger.RESET},
+            triggers={Trigger.XID, Trigger.INVENTORY, Trigger.GPU_RESET},
             # The kubelet's first prepares should see known faults, but a hung GPU must not delay them long.
             start_wait_seconds=0.5,
         ),
@@ -176,7 +176,7 @@ def _health_loops(services: NodeServices, connections: Connections) -> Table:
 def _device_loops(services: NodeServices) -> Table:
     advertisement, files = services.advertisement_reconciler, services.host_file_check
     checkpoint_reconciler, worker = services.checkpoint_reconciler, services.gpu_worker
-    sources = Trigger.INVENTORY, Trigger.CONFIG, Trigger.RUNTIME, Trigger.FILES, Trigger.HOLDERS
+    sources = Trigger.INVENTORY, Trigger.CONFIG, Trigger.RUNTIME, Trigger.HOST_FILES, Trigger.POD_DEVICES
     return (
         Loop(
             "ask the kubelet which pods hold GPUs",
@@ -186,9 +186,9 @@ def _device_loops(services: NodeServices) -> Table:
         ),
         Loop(
             "check the host's files",
-            files.look,
+            files.refresh,
             interval=files.seconds_until_due,
-            triggers={Trigger.INVENTORY, Trigger.CONFIG, Trigger.PLAN},
+            triggers={Trigger.INVENTORY, Trigger.CONFIG, Trigger.GPU_SETUP_QUEUED},
             start_wait_seconds=_FIRST_STEP_SECONDS,
         ),
         Loop(
@@ -202,7 +202,7 @@ def _device_loops(services: NodeServices) -> Table:
             "list the allocatable devices",
             advertisement.reconcile,
             interval=advertisement.seconds_until_due,
-            triggers={*sources, Trigger.SET_UP, Trigger.REFUSAL},
+            triggers={*sources, Trigger.GPU_SETUP_DONE, Trigger.SLICE_REFUSAL},
             start_wait_seconds=_FIRST_STEP_SECONDS,
             impact=Impact.READINESS,
         ),
@@ -211,13 +211,18 @@ def _device_loops(services: NodeServices) -> Table:
             services.discovery.names,
             worker.work_on,
             interval=worker.seconds_until_due,
-            triggers={Trigger.PLAN, Trigger.INVENTORY, Trigger.FILES, Trigger.STATUS_QUERY},
+            triggers={
+                Trigger.GPU_SETUP_QUEUED,
+                Trigger.INVENTORY,
+                Trigger.HOST_FILES,
+                Trigger.CLAIM_STATUS_QUERY,
+            },
         ),
         Loop(
             "restore the claims that span GPUs",
             checkpoint_reconciler.restore_spanning,
             interval=checkpoint_reconciler.seconds_until_restoring,
-            triggers={Trigger.RESTORE},
+            triggers={Trigger.MULTI_GPU_RESTORE},
         ),
     )
 
@@ -258,7 +263,7 @@ def _publishing_loops(services: NodeServices, connections: Connections) -> Table
             "publish ResourceSlices",
             lambda: publisher.publish(connections.is_registered),
             interval=publisher.seconds_to_retry,
-            triggers={Trigger.ALLOCATABLE, Trigger.SHARES, Trigger.SLICES},
+            triggers={Trigger.ALLOCATABLE, Trigger.SHARE_COUNTS, Trigger.SLICES},
             impact=Impact.DRA,
         ),
     )
@@ -267,7 +272,7 @@ def _publishing_loops(services: NodeServices, connections: Connections) -> Table
 def _pod_loops(services: NodeServices, connections: Connections) -> Table:
     statuses, groups = services.claim_status_reporter, services.pod_group_cache
     discovery = services.discovery
-    health_changes = {Trigger.INVENTORY, Trigger.ALLOCATABLE, Trigger.HOLDERS}
+    health_changes = {Trigger.INVENTORY, Trigger.ALLOCATABLE, Trigger.POD_DEVICES}
     return (
         Loop("stream the devices' health", connections.stream_health, triggers=health_changes),
         Loop(
@@ -280,7 +285,7 @@ def _pod_loops(services: NodeServices, connections: Connections) -> Table:
         Loop(
             "write the status of claims",
             # Before the first discovery every GPU would look unhealthy.
-            lambda: statuses.reconcile() if discovery.has_surveyed else None,
+            lambda: statuses.reconcile() if discovery.has_discovered else None,
             interval=statuses.seconds_until_due,
             triggers={Trigger.CLAIMS, Trigger.INVENTORY},
             # The delay lets a burst of prepares go first. It also saves a write for most claims, which are

@@ -30,7 +30,7 @@ from gpudra.node_agent.agent import Agent
 from gpudra.node_agent.connections import LiveConnections, require_cdi_directory
 from gpudra.node_agent.loops import node_loops
 from gpudra.runner.loop import Loop
-from gpudra.runner.threaded import ThreadedRunner, within
+from gpudra.runner.threaded import ThreadedRunner, clean_up_within
 from gpudra.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -90,7 +90,9 @@ class AgentProgram:
         if self._agent:
             self._agent.stop()
         if self._owns_node:
-            within(_REMOVE_REPORT_SECONDS, lambda: self._node.mark(report_annotations(None)))
+            clean_up_within(
+                _REMOVE_REPORT_SECONDS, lambda: self._node.patch_metadata(report_annotations(None))
+            )
         self._lock.close()
 
     def report(self) -> NodeReport:
@@ -169,7 +171,7 @@ class AgentProgram:
             return  # The Node belongs to another agent until that one ends.
         agent = self._agent
         if not (agent and agent.is_settling):
-            self._node.mark(report_annotations(self.report()), agent.labels() if agent else {})
+            self._node.patch_metadata(report_annotations(self.report()), agent.labels() if agent else {})
 
     def _serve_http(self, endpoint: str) -> None:
         from adapters.metrics.node import Metrics

@@ -16,7 +16,7 @@ from adapters.k8s.api import Api
 from adapters.k8s.codecs.claims import ApiClaimReader
 from adapters.k8s.node.claim_status import ApiClaimStatusWriter
 from adapters.k8s.node.events import ApiEventRecorder
-from adapters.k8s.node.own_node import ApiNodeView, OwnNode
+from adapters.k8s.node.own_node import ApiNodeReader, OwnNode
 from adapters.k8s.node.slice_publisher import ApiResourceSlices
 from core.concurrency import Triggers
 from core.node.advertisement import AdvertisementReconciler, PluginDevicePublisher
@@ -73,7 +73,7 @@ class NodeServices:
     claim_reader: ApiClaimReader
     claim_status_writer: ApiClaimStatusWriter
     resource_slices: ApiResourceSlices
-    node_view: ApiNodeView
+    node_reader: ApiNodeReader
     prepared_claims: PreparedClaims
     config_manager: ConfigManager
     runtime_tracker: RuntimeTracker
@@ -147,23 +147,23 @@ def build_node_services(
     claim_reader = ApiClaimReader(api=api)
     claim_status_writer = ApiClaimStatusWriter(api=api, node_name=node_name)
     resource_slices = ApiResourceSlices(api=api, node_name=node_name)
-    node_view = ApiNodeView(api=api, node=node, node_name=node_name)
+    node_reader = ApiNodeReader(api=api, node=node, node_name=node_name)
 
     prepared_claims = PreparedClaims(checkpoint_store=checkpoint_store)
     config_manager = ConfigManager(
         flags=settings.config_flags,
         configs=configs,
         stored=last_good_config,
-        node=node_view,
+        node=node_reader,
         recorder=recorder,
         triggers=triggers,
     )
     runtime_tracker = RuntimeTracker(
-        runtime=container_runtime, node=node_view, clock=clock, triggers=triggers
+        runtime=container_runtime, node=node_reader, clock=clock, triggers=triggers
     )
     discovery = DeviceDiscovery(
         backend=backend,
-        gpu_file=known_gpu_store,
+        known_gpu_store=known_gpu_store,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
         recorder=recorder,
@@ -183,7 +183,7 @@ def build_node_services(
         recorder=recorder,
     )
 
-    driver_pause = DriverPause(node=node_view, discovery=discovery, backend=backend, mps=mps)
+    driver_pause = DriverPause(node=node_reader, discovery=discovery, backend=backend, mps=mps)
     health_store = HealthStore(
         node_name=node_name, file=health_file, discovery=discovery, recorder=recorder, triggers=triggers
     )
@@ -194,7 +194,7 @@ def build_node_services(
         discovery=discovery,
         prepared_claims=prepared_claims,
         backend=backend,
-        node=node_view,
+        node=node_reader,
         recorder=recorder,
         clock=clock,
         triggers=triggers,
@@ -205,7 +205,7 @@ def build_node_services(
     advertiser = advertiser_of(allocate_log)
     published_gpus = PublishedGpus(clock=clock)
     pod_usage_cache = PodUsageCache(
-        kubelet=pod_resources, node=node_view, slices=resource_slices, clock=clock
+        kubelet=pod_resources, node=node_reader, resource_slices=resource_slices, clock=clock
     )
     reservations = Reservations(
         prepared_claims=prepared_claims,
@@ -315,14 +315,14 @@ def build_node_services(
     share_counter = ShareCounter(
         advertisement=advertisement_reconciler,
         prepared_claims=prepared_claims,
-        node=node_view,
+        node=node_reader,
         clock=clock,
         triggers=triggers,
     )
     slice_publisher = ResourceSlicePublisher(
         advertisement=advertisement_reconciler,
         config_manager=config_manager,
-        census=share_counter,
+        share_counter=share_counter,
         published=published_gpus,
         slices=resource_slices,
         clock=clock,
@@ -333,7 +333,7 @@ def build_node_services(
         advertisement=advertisement_reconciler,
         holders=pod_device_tracker,
         claims=claim_reader,
-        node=node_view,
+        node=node_reader,
         recorder=recorder,
     )
     container_audit = ContainerAudit(
@@ -343,7 +343,7 @@ def build_node_services(
         backend=backend,
         kubelet=pod_resources,
         claims=claim_reader,
-        node=node_view,
+        node=node_reader,
         recorder=recorder,
     )
     dra_service = DraService(preparer=claim_preparer, triggers=triggers)
@@ -357,7 +357,7 @@ def build_node_services(
         recorder=recorder,
         clock=clock,
     )
-    pod_group_cache = PodGroupCache(prepared_claims=prepared_claims, node=node_view, clock=clock)
+    pod_group_cache = PodGroupCache(prepared_claims=prepared_claims, node=node_reader, clock=clock)
     status_builder = NodeStatusBuilder(
         discovery=discovery,
         prepared_claims=prepared_claims,
@@ -389,7 +389,7 @@ def build_node_services(
         claim_reader=claim_reader,
         claim_status_writer=claim_status_writer,
         resource_slices=resource_slices,
-        node_view=node_view,
+        node_reader=node_reader,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
         runtime_tracker=runtime_tracker,

@@ -17,7 +17,7 @@ from core.concurrency import Triggers, cooperative_wait
 from core.ports.clock import Clock
 from gpudra.runner.loop import GpuLoop, Loop, Runner, RunningLoop, Table
 
-_MOST_STEPS_AT_ONE_MOMENT = 20_000
+_MAX_STEPS_AT_ONE_MOMENT = 20_000
 
 
 class SteppedRunner(Runner):
@@ -74,14 +74,14 @@ class SteppedRunner(Runner):
 
     def settle(self) -> None:
         """Step until nothing can go on without time passing."""
-        for _ in range(_MOST_STEPS_AT_ONE_MOMENT):
+        for _ in range(_MAX_STEPS_AT_ONE_MOMENT):
             if not (self.step() if self._is_seeded else self._run_in_table_order()):
                 self._spare_worker = None  # Or each node of a large fleet would keep a stack.
                 return
         busy = ", ".join(task.loop.name for task in self.tasks if self._is_due(task))
         raise RuntimeError(f"the loops keep waking each other: {busy}")
 
-    def hurry(self) -> None:
+    def fast_forward(self) -> None:
         """Settle as if every interval, back-off and delay had run out. A loop with no timer stays asleep."""
         for task in (task for task in self.tasks if task.timer_at < inf):
             task.timer_at = -inf

@@ -65,7 +65,7 @@ class ThreadedRunner(Runner):
                 self._step_ended.notify_all()
 
 
-def within(timeout_seconds: float, cleanup: Callable[[], object]) -> None:
+def clean_up_within(timeout_seconds: float, cleanup: Callable[[], object]) -> None:
     """Try a cleanup during shutdown, without letting it fail the exit or delay it beyond the timeout."""
 
     def attempt() -> None:

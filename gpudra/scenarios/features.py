@@ -16,8 +16,8 @@ from gherkin.pickles.compiler import Compiler
 from adapters.files.reader import read_texts
 from core.errors import BadInput, Code
 
-MOST_STEPS = 200_000
-MOST_CHARACTERS = 32 * 1024**2
+MAX_STEPS = 200_000
+MAX_CHARACTERS = 32 * 1024**2
 
 _CELL_ESCAPES = str.maketrans({"\\": r"\\", "|": r"\|", "\n": r"\n"})
 _STAGES = {"Context": "given", "Action": "when", "Outcome": "then"}
@@ -182,7 +182,7 @@ def _require_within_limits(source: str, document: Any) -> None:
         steps += (len(rows) or 1) * (background_steps + len(scenario["steps"]))
         characters += (len(rows) or 1) * (background_characters + _length(texts))
         characters += placeholders * sum(map(_longest_filling, rows))
-        for count, most, what in (steps, MOST_STEPS, "steps"), (characters, MOST_CHARACTERS, "characters"):
+        for count, most, what in (steps, MAX_STEPS, "steps"), (characters, MAX_CHARACTERS, "characters"):
             if count > most:
                 place = f"{source}, line {scenario['location']['line']}"
                 cause = f"{place}: with every background and example, the file has more than {most:,} {what}"
@@ -213,7 +213,7 @@ def _longest_filling(row: Sequence[Any]) -> int:
     """Return the most that one placeholder can become. A cell may have placeholders for later cells."""
     longest = 0
     for text in (cell["value"] for cell in reversed(row)):
-        longest = min(max(longest, len(text) + text.count("<") * longest), MOST_CHARACTERS + 1)
+        longest = min(max(longest, len(text) + text.count("<") * longest), MAX_CHARACTERS + 1)
     return longest
 
 

@@ -32,7 +32,7 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.client.kubectl import run_in
+from adapters.k8s.client.kubectl import exec_in_pod
 from adapters.k8s.client.live import LiveApi
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.readers.fleet import AGENT_LABELS, pods_by_node
@@ -148,7 +148,7 @@ class _RemoteMachine(_RefusesOtherSteps):
         pods = self._api.find(POD, fields={"spec.nodeName": self._node}, labels=AGENT_LABELS)
         if (agent := pods_by_node(pods).get(self._node)) is None:
             raise refused(f"This step works through the agent's pod, and {self._node} has none")
-        return run_in(self._credentials, ObjectRef(agent.namespace, agent.name, ""), "agent", argv)
+        return exec_in_pod(self._credentials, ObjectRef(agent.namespace, agent.name, ""), "agent", argv)
 
 
 class LiveNamespace:
@@ -166,16 +166,16 @@ class LiveNamespace:
             raise Refusal(Code.STEP_REFUSED, cause, "Run it embedded, or on a cluster of that release")
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
-        output = run_in(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
+        output = exec_in_pod(self._credentials, ref_of(pod), container, ["nvidia-smi", "-L"])
         return _usable_uuids(output)
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
-        lines = run_in(self._credentials, ref_of(pod), container, ["env"]).splitlines()
+        lines = exec_in_pod(self._credentials, ref_of(pod), container, ["env"]).splitlines()
         return dict(line.split("=", 1) for line in lines if "=" in line)
 
     def ask_mps(self, pod: Json, container: str, command: str) -> str:
         argv = ["sh", "-c", 'echo "$1" | nvidia-cuda-mps-control', "-", command]
-        return run_in(self._credentials, ref_of(pod), container, argv).strip()
+        return exec_in_pod(self._credentials, ref_of(pod), container, argv).strip()
 
     def product_names(self) -> dict[str, str]:
         reports = filter(None, map(read_report, self.api.find(NODE)))

@@ -65,8 +65,8 @@ class EmbeddedCluster:
 
     def _agents_take_turn(self) -> bool:
         """Run the controller and the agents that have work, and return whether any needs another turn."""
-        due = self._due | self.cluster.stirred
+        due = self._due | self.cluster.changed_nodes
         self._due = {name for name, node in self.nodes.items() if name in due and node.take_turn()}
-        self.cluster.stirred.clear()
+        self.cluster.changed_nodes.clear()
         self._controller.take_turn()
         return bool(self._due)

@@ -24,7 +24,7 @@ from adapters.k8s.memory.control_plane import (
 )
 from adapters.k8s.memory.validation.fields import taint_faults
 from adapters.k8s.memory.validation.schema import shape_faults
-from adapters.k8s.memory.workloads import require_few_nodes, require_within_limits, spec_of
+from adapters.k8s.memory.workloads import require_within_limits, require_within_node_limit, spec_of
 from core.errors import BadInput, Code
 from core.model.config import MigLayout
 from core.model.document import Document, FieldError
@@ -34,9 +34,9 @@ from gpudra.backends import read_spec, spec_of_node
 from gpudra.settings import Settings
 from gpudra.simulation.cluster import EmbeddedCluster
 
-MOST_GPUS_IN_ALL = 200_000
-MOST_DEVICES_IN_ALL = 2_500_000
-MOST_UNITS_IN_ALL = 10_000_000
+MAX_GPUS_IN_ALL = 200_000
+MAX_DEVICES_IN_ALL = 2_500_000
+MAX_UNITS_IN_ALL = 10_000_000
 
 # No config can make this few nodes offer too many devices, so no trial node is needed.
 _FEW_NODES = 50
@@ -78,7 +78,7 @@ def copy_files(paths: Sequence[Path]) -> FleetCopy:
         raise BadInput(Code.BAD_FILE, f"There is no Node in {', '.join(map(str, paths))}", remedy)
     objects = recorded.from_documents(it for it in documents if it.data["kind"] in recorded.KINDS)
     others = Counter(it.data["kind"] for it in documents if it.data["kind"] not in recorded.KINDS)
-    return FleetCopy(objects, recorded.least_release(objects), others)
+    return FleetCopy(objects, recorded.oldest_possible_release(objects), others)
 
 
 def on_fleets_release(copy: FleetCopy, run: Callable[[Release], _T]) -> tuple[_T, list[str]]:
@@ -138,7 +138,7 @@ def new_cluster(
         group, names, spec = _parse_node_flag(flag, position)
         groups.append((group, names))
         specs += ((name, spec) for name in names)
-        require_few_nodes(len(specs))
+        require_within_node_limit(len(specs))
     copies = dict(groups)
     described = [(_name(document), document) for document in documents if is_node(document)]
     known = {*copies, *dict(specs), *(ref_of(body).name for kind, body in copy.objects if kind is NODE)}
@@ -177,7 +177,7 @@ def _parse_node_flag(flag: str, position: int) -> tuple[str, list[str], str]:
     if not re.fullmatch("[0-9]{1,9}", count):
         remedy = "Write NAME:COUNT=SPEC, such as big:100=h100:8"
         raise BadInput(Code.BAD_FLAG, f"{count!r} is not a number of nodes", remedy)
-    require_few_nodes(int(count))
+    require_within_node_limit(int(count))
     return name, [f"{name}-{number:0{len(count)}}" for number in range(1, int(count) + 1)], spec
 
 
@@ -220,9 +220,9 @@ def _require_small_fleet(specs: Mapping[str, int], settings: Settings, control_p
 
     `specs` says how many nodes have each SPEC. One node of each may be started, to see what it offers.
     """
-    require_few_nodes(nodes := sum(specs.values()))
+    require_within_node_limit(nodes := sum(specs.values()))
     gpus = (copies * len(read_spec(spec)) for spec, copies in specs.items())
-    _require_at_most(sum(gpus), MOST_GPUS_IN_ALL, "GPUs")
+    _require_at_most(sum(gpus), MAX_GPUS_IN_ALL, "GPUs")
     may_multiply_devices = settings.config_path or settings.config_flags.mig is not MigLayout.STATIC
     if nodes <= _FEW_NODES or not may_multiply_devices:
         return
@@ -236,8 +236,8 @@ def _require_small_fleet(specs: Mapping[str, int], settings: Settings, control_p
         plugin_devices += copies * sum(
             map(int, (dig(api.get(NODE, "trial"), "status", "capacity") or {}).values())
         )
-        _require_at_most(devices, MOST_DEVICES_IN_ALL, "DRA devices")
-        _require_at_most(plugin_devices, MOST_UNITS_IN_ALL, "device-plugin devices")
+        _require_at_most(devices, MAX_DEVICES_IN_ALL, "DRA devices")
+        _require_at_most(plugin_devices, MAX_UNITS_IN_ALL, "device-plugin devices")
 
 
 def _require_few_pods(manifests: Iterable[Document], untainted_nodes: int) -> None:

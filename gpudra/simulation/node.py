@@ -18,7 +18,7 @@ from core.model.checkpoint import ClaimCheckpoint
 from core.model.claim import ObjectRef, PreparedDevice
 from core.model.device_plugin import ContainerAllocation
 from core.model.node_status import NodeReport, Readiness
-from gpudra.backends import in_memory, new_machine, simulated_gpus
+from gpudra.backends import memory_mps_daemons, new_machine, simulated_gpus
 from gpudra.container import EmbeddedServicesFactory, config_files
 from gpudra.node_agent.agent import Agent
 from gpudra.node_agent.loops import node_loops
@@ -47,7 +47,7 @@ class EmbeddedNode:
         self._boots = 1
         self._agent: SteppedAgent | None = None
         self.machine = new_machine(spec, settings.node_name, self._boot_id)
-        self.mps = in_memory(self.machine)
+        self.mps = memory_mps_daemons(self.machine)
 
     @property
     def agent(self) -> NodeServices:
@@ -99,7 +99,7 @@ class EmbeddedNode:
         if not (agent := self._agent):
             return False
         self.clock.advance(_SECONDS_PER_TURN)
-        agent.runner.hurry()
+        agent.runner.fast_forward()
         is_changing_over = any(
             map(agent.services.gpu_setup_queue.is_waiting, agent.services.discovery.uuids())
         )
@@ -143,7 +143,7 @@ class EmbeddedNode:
             self._wake()
 
     def _wake(self) -> None:
-        self._cluster.stirred.add(self.name)
+        self._cluster.changed_nodes.add(self.name)
 
     def _boot_id(self) -> str:
         return f"boot-{self._boots}"
@@ -168,7 +168,7 @@ class SteppedAgent(Agent):
 
     def _write_report(self) -> None:
         if not self.is_settling:
-            self._node.mark(report_annotations(self.report(_BLANK_REPORT)), self.labels())
+            self._node.patch_metadata(report_annotations(self.report(_BLANK_REPORT)), self.labels())
 
 
 class _NoConnections:
@@ -185,7 +185,7 @@ class _NoConnections:
         """Do nothing, since there is no socket."""
 
     def watch_slices(self) -> None:
-        self._services.resource_slices.doubt()
+        self._services.resource_slices.invalidate_cache()
         self._services.triggers.fire(Trigger.SLICES)
 
     def stream_health(self) -> None:

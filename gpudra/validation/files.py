@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from adapters.files.config.diagnostics import respelt
+from adapters.files.config.diagnostics import with_schema_case
 from adapters.files.config.files import ConfigFiles
 from adapters.files.config.load import (
     config_problems,
-    held_problems,
+    embedded_config_problems,
+    embedded_configs,
     holds_configs,
     is_chart_values,
     is_config_map,
     read_config,
-    readable_configs,
     sole_config,
 )
 from adapters.files.config.overrides import value_at
@@ -168,7 +168,7 @@ def check_config_file(document: Document, checked: CheckedFile) -> None:
 
 def _check_held_configs(holder: Document, checked: CheckedFile) -> None:
     """Check each config in a ConfigMap or in a chart's values."""
-    checked.problems += held_problems(holder)
+    checked.problems += embedded_config_problems(holder)
     values = {} if is_config_map(holder) else holder.data
     mig = MigLayout.DYNAMIC if values.get("mig") == "dynamic" else MigLayout.STATIC
     flags = ConfigFlags(_CHART_APIS.get(str(values.get("api"))), mig)
@@ -176,14 +176,14 @@ def _check_held_configs(holder: Document, checked: CheckedFile) -> None:
         key: _text(values[name]) for name, key in CHART_OVERRIDES.items() if values.get(name) is not None
     }
     configs = []
-    for document in readable_configs(holder):
+    for document in embedded_configs(holder):
         if config := _try_on_nodes(document, flags, overrides, checked):
             configs.append(config)
             if _turns_mps_off(holder):
                 complaint, remedy = "needs MPS, but mpsSupervisor.enabled is false", "Set it to true"
                 faults = (FieldError(path, complaint, remedy) for path in parts_needing_mps(config))
                 checked.problems += (
-                    respelt(document).refusal(Code.MPS_FAILED, fault).problem for fault in faults
+                    with_schema_case(document).refusal(Code.MPS_FAILED, fault).problem for fault in faults
                 )
     if (
         mig is MigLayout.DYNAMIC
@@ -212,7 +212,7 @@ def _try_on_nodes(
         alone = read_config(document, None, {})
     except BadInput:
         return None
-    document = respelt(document)
+    document = with_schema_case(document)
     # A rule that was left out for an error would shift the positions of the others.
     if len(alone.rules) < len(value_at(document.data, ("gpus",)) or ()):
         return None

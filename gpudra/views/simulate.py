@@ -17,7 +17,7 @@ from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
-from adapters.k8s.memory.warnings import manifest_warnings, unmodelled
+from adapters.k8s.memory.warnings import manifest_warnings, unsimulated_notes
 from core.diagnostics.nodes import rules_that_miss, taints_of
 from core.model.config import ServingApi
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
@@ -31,8 +31,8 @@ Report = dict[str, Any]
 _Labels = dict[str, tuple[str, str]]
 """This maps the UUID of a GPU or a MIG partition to its GPU's name and a description."""
 
-_MOST_ROWS = 50
-_MOST_EXPLANATIONS = 20
+_MAX_ROWS = 50
+_MAX_EXPLANATIONS = 20
 _PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
 
 _NOT_MODELLED = ("CPU and memory", "volumes and ports", "quotas", "preemption", "pods that end")
@@ -47,7 +47,7 @@ def report_on(
     embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes: Sequence[str] = ()
 ) -> Report:
     cluster, api = embedded.cluster, embedded.cluster.api
-    notes = [*manifest_warnings(api), *cluster.dropped_fields(), *unmodelled(api), *more_notes]
+    notes = [*manifest_warnings(api), *cluster.dropped_fields(), *unsimulated_notes(api), *more_notes]
     notes += [*_rule_notes(api), *_replica_notes(api)]
     if cluster.recorded:
         notes.append(_REAL_FLEET_NOTE)
@@ -72,7 +72,7 @@ def report_on(
                 "stranded": use.stranded,
                 "free": max(use.total - use.used, 0),
             }
-            for use in cluster.use()
+            for use in cluster.utilization()
         ],
         "notes": notes,
         "notModelled": _NOT_MODELLED,
@@ -189,7 +189,7 @@ def _rules_on_plugin_gpus(rules: list[TaintRule], api: MemoryApi) -> Iterator[tu
 
 def print_report(report: Report) -> None:
     pods = report["pods"]
-    if len(pods) > _MOST_ROWS:
+    if len(pods) > _MAX_ROWS:
         _print_workloads(pods)
     elif pods:
         labels = _labels(report)
@@ -263,7 +263,7 @@ def _print_workloads(pods: Sequence[Report]) -> None:
 
 
 def _print_immediate_claims(claims: Sequence[Report]) -> None:
-    if len(claims) > _MOST_ROWS:
+    if len(claims) > _MAX_ROWS:
         print_line(
             f"{sum(claim['allocated'] for claim in claims)} of {len(claims)} immediate claims allocated."
         )
@@ -284,9 +284,9 @@ def _print_explanations(report: Report) -> None:
     for event in report["events"]:
         subject = f"{event['object']['namespace']}/{event['object']['name']}".lstrip("/")
         subjects.setdefault(f"{event['reason']}: {event['message']}", {})[subject] = None
-    for explanation, (first, *others) in list(subjects.items())[:_MOST_EXPLANATIONS]:
+    for explanation, (first, *others) in list(subjects.items())[:_MAX_EXPLANATIONS]:
         who = styled(first + (f" and {len(others)} more" if others else ""), "bold")
         print_lines((who, *hanging("  ", explanation), joined()))
-    if len(subjects) > _MOST_EXPLANATIONS:
-        print_line(f"-o json has {counted(len(subjects) - _MOST_EXPLANATIONS, 'more reason')}.")
+    if len(subjects) > _MAX_EXPLANATIONS:
+        print_line(f"-o json has {counted(len(subjects) - _MAX_EXPLANATIONS, 'more reason')}.")
         print_line()

@@ -77,7 +77,7 @@ def _node(node: NodeStatus) -> Report:
 
 def _config(config: ConfigReport) -> Report:
     return {
-        "inForce": config.in_force,
+        "inForce": config.effective_name,
         "available": config.available,
         "outcome": config.outcome,
         "apiReason": config.api_reason,
@@ -119,8 +119,8 @@ def _partition(status: PartitionStatus) -> Report:
         "name": partition.name,
         "profile": partition.profile,
         "uuid": partition.uuid or None,
-        "start": partition.slices.start,
-        "size": len(partition.slices),
+        "start": partition.memory_slices.start,
+        "size": len(partition.memory_slices),
         "memoryBytes": status.use.memory_bytes,
         "resource": partition.resource,
         **_occupancy(status.use),
@@ -318,9 +318,10 @@ def _mig_bar(gpu: Report) -> str:
 
 def _span(part: Report, gpu: Report) -> range:
     """Return the columns of its GPU's bar that a partition covers."""
-    slices = gpu["memorySlices"] or _BAR_WIDTH
+    memory_slices = gpu["memorySlices"] or _BAR_WIDTH
     start, stop = (
-        min(end * _BAR_WIDTH // slices, _BAR_WIDTH) for end in (part["start"], part["start"] + part["size"])
+        min(end * _BAR_WIDTH // memory_slices, _BAR_WIDTH)
+        for end in (part["start"], part["start"] + part["size"])
     )
     return range(start, stop)
 

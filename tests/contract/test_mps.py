@@ -107,7 +107,7 @@ def test_on_driver_550_a_daemon_for_several_users_starts_and_answers_as_nvidias_
 
 @simulated_only
 def test_a_limit_that_does_not_read_back_fails_the_start(rig):
-    rig.rehearse(MpsFault.IGNORES_LIMITS)
+    rig.set_fault(MpsFault.IGNORES_LIMITS)
     cause = why_refused(rig.open(), rig.daemon(on=(2,), memory_limits=((rig.uuid(2), GIB),)))
     assert f"a memory limit of 1024 MiB on {rig.uuid(2)}, but reads back '0M'" in cause
 
@@ -115,20 +115,20 @@ def test_a_limit_that_does_not_read_back_fails_the_start(rig):
 @simulated_only
 def test_a_daemon_that_exits_at_once_gives_its_own_error_until_it_is_mended(rig):
     port = rig.open()
-    rig.rehearse(MpsFault.EXITS)
+    rig.set_fault(MpsFault.EXITS)
     cause = why_refused(port, rig.daemon())
     assert cause == "The MPS daemon exited with status 1: Failed to start: this fault is being rehearsed"
     assert port.daemons()["claim"].cause == cause
-    rig.rehearse(MpsFault.NONE)
+    rig.set_fault(MpsFault.NONE)
     until(lambda: port.daemons() == {"claim": None}, "the daemon to be started again")
 
 
 @pytest.mark.parametrize("rig", ["fake_gpu"], indirect=True)
 def test_while_one_daemon_hangs_in_its_start_another_is_started_listed_and_stopped(rig):
     port = rig.open()
-    rig.rehearse(MpsFault.HANGS)
+    rig.set_fault(MpsFault.HANGS)
     # The fault would befall every daemon, so the other is a script.
-    simulated, hung = rig.program.command, rig.control_dir.slot("hung")
+    simulated, hung = rig.program.command, rig.control_dir.files_of("hung")
     script = '[ $# = 0 ] && exec test "$(cat)" != quit; exec sleep 60'
     rig.program.command = lambda shm: simulated(shm) if shm == hung.shm else ("sh", "-c", script, "control")
 
@@ -140,16 +140,16 @@ def test_while_one_daemon_hangs_in_its_start_another_is_started_listed_and_stopp
         assert port.daemons() == {"hung": None, "other": None}
         port.stop("other")
         assert not start.done()
-        rig.rehearse(MpsFault.NONE)
+        rig.set_fault(MpsFault.NONE)
     assert start.result()
 
 
 @pytest.mark.parametrize("rig", ["memory"], indirect=True)
 def test_in_memory_a_daemon_that_hangs_misses_its_deadline_at_once(rig):
     port = rig.open()
-    rig.rehearse(MpsFault.HANGS)
+    rig.set_fault(MpsFault.HANGS)
     assert "did not answer" in why_refused(port, rig.daemon())
-    rig.rehearse(MpsFault.NONE)
+    rig.set_fault(MpsFault.NONE)
     assert port.daemons() == {"claim": None}
 
 

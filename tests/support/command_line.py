@@ -39,7 +39,7 @@ class Result:
 
 @pytest.fixture
 def gpudra(tmp_path, monkeypatch, capsys):
-    """Runs a command in this process, in a directory of its own, out of reach of any real cluster or kubelet."""
+    """Runs a command in this process and its own directory, out of reach of any real cluster or kubelet."""
     monkeypatch.chdir(tmp_path)
     for name in _VARIABLES:
         monkeypatch.delenv(name, raising=False)

@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from core.node.dra.recovery import LOOK_EVERY_SECONDS
+from core.node.dra.recovery import ORPHAN_CHECK_SECONDS
 from tests.support.simulated_node import Rig, mps_sharing
 
 DYNAMIC = "{version: v1, gpus: [{match: {product: '*H100*'}, mig: dynamic}]}"
@@ -30,10 +30,10 @@ def sweep(rig, times=1):
     """The first sweep of an agent only takes note of the claims."""
     rig.services.orphan_collector.sweep()
     for _ in range(times):
-        rig.clock.advance(LOOK_EVERY_SECONDS)
+        rig.clock.advance(ORPHAN_CHECK_SECONDS)
         rig.services.orphan_collector.sweep()
         for uuid in rig.services.discovery.uuids():
-            rig.services.orphan_collector.free_vanished(uuid)
+            rig.services.orphan_collector.free_orphaned(uuid)
 
 
 @contextmanager

@@ -118,8 +118,8 @@ class RealWorld(LiveNamespace):
         return f"{self.namespace}-{named}"
 
     def mps_daemons(self):
-        slots = control_dir(self.node.path(PLUGINS_DIRECTORY)).slots()
-        return [slot.key for slot in slots if slot.request() or slot.kept()]
+        slots = control_dir(self.node.path(PLUGINS_DIRECTORY)).all_files()
+        return [slot.key for slot in slots if slot.request() or slot.is_supervised()]
 
     def use_configs(self, directory, default=None):
         self._config_env |= {"CONFIG_FILE": str(directory)} | ({"DEFAULT_CONFIG": default} if default else {})

@@ -26,7 +26,7 @@ from core.model.releases import NEWEST
 from core.model.resource_slice import DRIVER_NAME, Feature
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons
-from gpudra.backends import in_memory, read_spec, simulated_gpus
+from gpudra.backends import memory_mps_daemons, read_spec, simulated_gpus
 from gpudra.node_agent.services import build_node_services
 from gpudra.runtime import VirtualClock
 from gpudra.scenarios.manifests import gpu_config
@@ -86,7 +86,7 @@ class Rig:
         self._numbers = itertools.count()
         self.machine = SimulatedMachine(MemoryStore(), lambda: f"boot-{self._boots}")
         self.install(gpus)
-        self.mps = in_memory(self.machine)
+        self.mps = memory_mps_daemons(self.machine)
 
     @property
     def features(self):
@@ -150,7 +150,7 @@ class Rig:
     def advertise(self, resources):
         self.units = resources
 
-    def assignments(self):
+    def pod_devices(self):
         return list(self.assigned)
 
     def describe(self, _node_says):
@@ -192,7 +192,7 @@ class Rig:
     def reconcile(self):
         """Let a second pass, and run the agent's loops as if each of their intervals had."""
         self.clock.advance(1)
-        self.runner.hurry()
+        self.runner.fast_forward()
 
     def fail(self, call, error, when=None):
         """Until `mend`. Where every write fails a probe does too, as on a full disk."""

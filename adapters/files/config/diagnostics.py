@@ -48,7 +48,7 @@ def refuse_manifest(document: Document) -> None:
     raise document.refusal_at(("kind",), Code.BAD_CONFIG, cause, remedy)
 
 
-def respelt(document: Document) -> Document:
+def with_schema_case(document: Document) -> Document:
     """Put each key in the schema's letter case. NVIDIA's plugin takes `timeslicing` for `timeSlicing`."""
     lines: dict[FieldPath, int] = {}
 

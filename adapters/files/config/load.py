@@ -15,10 +15,10 @@ from pydantic import ValidationError
 from adapters.files.config.diagnostics import (
     lost_indentation,
     refuse_manifest,
-    respelt,
     unknown_keys,
     unsupported_keys,
     value_faults,
+    with_schema_case,
 )
 from adapters.files.config.overrides import overridden_keys, override, value_at
 from adapters.files.config.schema import (
@@ -93,7 +93,7 @@ def sole_config(documents: Sequence[Document], source: str) -> Document:
 def _read(saved: Document, overrides: Mapping[str, str]) -> Config | list[Problem]:
     """Return the config, or else its problems with the errors before the warnings."""
     refuse_manifest(saved)
-    written = respelt(saved)
+    written = with_schema_case(saved)
     if fault := lost_indentation(written.data):
         raise written.refusal(Code.BAD_CONFIG, fault)
     document = override(written, overrides)
@@ -170,12 +170,14 @@ def _options(file: ConfigFile) -> PluginOptions:
 
 
 def _replications(sharing: Sharing, method: SharingMethod) -> Iterator[Replication]:
-    one_each = method.fail_requests_greater_than_one
-    if one_each is None:
-        one_each = sharing is Sharing.MPS
+    one_replica_per_container = method.fail_requests_greater_than_one
+    if one_replica_per_container is None:
+        one_replica_per_container = sharing is Sharing.MPS
     for entry in method.resources:
         rename = entry.rename or (f"{entry.name}.shared" if method.rename_by_default else None)
-        yield Replication(entry.name, entry.replicas, entry.devices, rename, sharing, one_each)
+        yield Replication(
+            entry.name, entry.replicas, entry.devices, rename, sharing, one_replica_per_container
+        )
 
 
 def _widens_a_rule(unknown: FieldError) -> bool:
@@ -203,7 +205,7 @@ def holds_configs(config_map: Document) -> bool:
     return any(_CONFIG_KEY.search(str(text)) for text in _entries(config_map, _CONFIG_MAP_DATA).values())
 
 
-def held_problems(parent: Document) -> Iterator[Problem]:
+def embedded_config_problems(parent: Document) -> Iterator[Problem]:
     """Yield the problems of each config in a ConfigMap or a chart's values."""
     path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
     names, default = list(_entries(parent, path)), value_at(parent.data, _CHART_DEFAULT)
@@ -224,7 +226,7 @@ def held_problems(parent: Document) -> Iterator[Problem]:
             yield replace(error.problem, code=Code.BAD_CONFIG)
 
 
-def readable_configs(parent: Document) -> Iterator[Document]:
+def embedded_configs(parent: Document) -> Iterator[Document]:
     """Yield each config in a ConfigMap or a chart's values that can be parsed."""
     path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
     for name in _entries(parent, path):

@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 FEWEST_REPLICAS = 2
-MOST_REPLICAS = 100_000
+MAX_REPLICAS = 100_000
 """No kubelet takes more. What one node can offer is checked later, when its GPUs are known."""
 
 _PREFIX = "nvidia.com/"
@@ -56,8 +56,8 @@ def _replicas(count: int) -> int:
         raise WrongValue(
             count, f"but sharing takes at least {FEWEST_REPLICAS}", "Raise it, or remove the entry"
         )
-    if count > MOST_REPLICAS:
-        remedy = f"Use as many as pods should share one GPU, at most {MOST_REPLICAS:,}"
+    if count > MAX_REPLICAS:
+        remedy = f"Use as many as pods should share one GPU, at most {MAX_REPLICAS:,}"
         raise WrongValue(count, "which is more than a kubelet can take", remedy)
     return count
 
@@ -135,7 +135,7 @@ _ResourceName = Annotated[
 _Replicas = Annotated[
     int,
     AfterValidator(_replicas),
-    WithJsonSchema({"type": "integer", "minimum": FEWEST_REPLICAS, "maximum": MOST_REPLICAS}),
+    WithJsonSchema({"type": "integer", "minimum": FEWEST_REPLICAS, "maximum": MAX_REPLICAS}),
 ]
 _DEVICE = {
     "anyOf": [

@@ -199,7 +199,7 @@ class HttpClient:
             self._token.invalidate()
             if self._credentials.has_client_certificate:
                 self._discard(self._pool)  # A connection keeps the certificate that it was opened with.
-        return answered(self.address, status, details, response.headers.get("Retry-After", ""))
+        return response_error(self.address, status, details, response.headers.get("Retry-After", ""))
 
     def _new_pool(self) -> "_Pool":
         with self._lock:
@@ -264,7 +264,7 @@ def _status_object(content: bytes) -> Json:
     return {}
 
 
-def answered(address: str, status: int, details: Json, retry_after: str) -> GpudraError:
+def response_error(address: str, status: int, details: Json, retry_after: str) -> GpudraError:
     """Return the error for a response with this HTTP status, whose Status object is `details`."""
     message = str(details.get("message") or f"HTTP {status}").rstrip(".")
     if status in (404, 409):

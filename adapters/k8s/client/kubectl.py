@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 30
 _OWN_NAMESPACE_FILE = SERVICE_ACCOUNT_DIRECTORY / "namespace"
 
 
-def run_in(credentials: Configuration, pod: ObjectRef, container: str, argv: Sequence[str]) -> str:
+def exec_in_pod(credentials: Configuration, pod: ObjectRef, container: str, argv: Sequence[str]) -> str:
     """Run a command and return its stdout. Raise Refusal if it cannot start, fails, or does not end."""
     session = _connect(credentials, pod, container, argv)
     try:

@@ -40,7 +40,7 @@ class LeaderLease:
     def holder(self) -> str | None:
         return dig(self._observed, "spec", "holderIdentity") or None
 
-    def contend(self) -> None:
+    def try_acquire_or_renew(self) -> None:
         """Acquire or renew the Lease, unless another holds it. Call this several times in each duration."""
         began = self._clock.seconds()
         try:
@@ -57,7 +57,7 @@ class LeaderLease:
         except Conflict:
             self._held_until = 0
 
-    def hand_over(self) -> None:
+    def release(self) -> None:
         """Release the Lease, so that the next leader need not wait for it to expire."""
         if self.held:
             self._held_until = 0

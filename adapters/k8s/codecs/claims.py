@@ -43,11 +43,11 @@ def decode_claim(body: Json) -> Claim:
         tuple(config for config in configs if isinstance(config, DeviceConfig)),
         () if pod_groups_of(body) else pods_of(body),
         config_fault=next((config for config in configs if isinstance(config, Problem)), None),
-        amounts_asked=tuple(_amounts_asked(body)),
+        requested_capacity=tuple(_requested_capacity(body)),
     )
 
 
-def _amounts_asked(claim: Json) -> Iterator[tuple[str, str, Fraction]]:
+def _requested_capacity(claim: Json) -> Iterator[tuple[str, str, Fraction]]:
     for request in dig(claim, "spec", "devices", "requests") or ():
         for name, subrequest in alternatives_of(request).items():
             yield from ((name, *amount) for amount in decode_amounts(dig(subrequest, "capacity", "requests")))

@@ -36,7 +36,7 @@ _CLEAR_PREFIX = "gpudra.dev/clear-"
 def report_annotations(report: NodeReport | None) -> dict[str, str | None]:
     """Return the whole report for programs, and a summary of the config for `kubectl describe node`."""
     config = report.config if report else ConfigReport()
-    summary = f"{config.in_force or 'built-in defaults'} ({config.outcome})" if config.outcome else None
+    summary = f"{config.effective_name or 'built-in defaults'} ({config.outcome})" if config.outcome else None
     return {REPORT_ANNOTATION: encode_report(report) if report else None, _CONFIG_ANNOTATION: summary}
 
 
@@ -140,7 +140,7 @@ class _Problem(_Model):
 class _Partition(_Model):
     name: Annotated[_Text, _key("name")]
     profile: Annotated[_Text, _key("profile")]
-    slices: Annotated[tuple[_MemorySlices, _MemorySlices], _key("slices")]
+    memory_slices: Annotated[tuple[_MemorySlices, _MemorySlices], _key("slices")]
     uuid: Annotated[_Text, _key("uuid")]
     resource: Annotated[_Text | None, _key("resource")]
     replicas: Annotated[_Number, _key("replicas")]
@@ -153,7 +153,7 @@ class _Partition(_Model):
         return cls(
             name=partition.name,
             profile=partition.profile,
-            slices=(partition.slices.start, partition.slices.stop),
+            memory_slices=(partition.memory_slices.start, partition.memory_slices.stop),
             uuid=partition.uuid,
             resource=partition.resource,
             replicas=partition.replicas,
@@ -166,7 +166,7 @@ class _Partition(_Model):
         return PartitionReport(
             name=self.name,
             profile=self.profile,
-            slices=range(*self.slices),
+            memory_slices=range(*self.memory_slices),
             uuid=self.uuid,
             resource=self.resource,
             replicas=self.replicas,
@@ -234,7 +234,7 @@ class _Gpu(_Model):
 
 
 class _Config(_Model):
-    in_force: Annotated[_Text | None, _key("inForce")]
+    effective_name: Annotated[_Text | None, _key("inForce")]
     available: Annotated[tuple[_Text, ...], _key("available")]
     outcome: Annotated[_Text, _key("outcome")]
     api_reason: Annotated[_Text, _key("apiReason")]
@@ -242,14 +242,14 @@ class _Config(_Model):
     @classmethod
     def of(cls, config: ConfigReport) -> Self:
         return cls(
-            in_force=config.in_force,
+            effective_name=config.effective_name,
             available=config.available,
             outcome=config.outcome,
             api_reason=config.api_reason,
         )
 
     def to_report(self) -> ConfigReport:
-        return ConfigReport(self.in_force, self.available, self.outcome, self.api_reason)
+        return ConfigReport(self.effective_name, self.available, self.outcome, self.api_reason)
 
 
 class _Runtime(_Model):

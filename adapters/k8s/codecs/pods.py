@@ -11,7 +11,7 @@ from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.resource_slices import decode_taint
 from core.errors import Code, Refusal
-from core.model.claim import MOST_CONSUMERS
+from core.model.claim import MAX_CONSUMERS
 from core.model.claim_spec import ClaimSpec
 from core.model.document import FieldError, FieldPath
 from core.model.node_status import Holder, NamespacedName
@@ -31,14 +31,14 @@ from core.scheduling.filter.requirements import (
 Lookup = Callable[[Kind, str, str], Json | None]
 """A lookup returns the object of this kind, name and namespace, or None."""
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-FOR_LIMITS = "resource.kubernetes.io/extended-resource-claim"
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 """This annotation marks the claim that the scheduler has made for a pod's extended resources."""
 
 _parse_cached = lru_cache(256)(parse_quantity)
 
 
-def asked_by_container(container: Json) -> dict[str, int]:
+def container_extended_resources(container: Json) -> dict[str, int]:
     """Return the container's extended resources, such as nvidia.com/gpu, that have a whole amount."""
     amounts = _amounts(container).items()
     return {resource: int(amount) for resource, amount in amounts if amount > 0 and amount.denominator == 1}
@@ -52,12 +52,12 @@ def fractional_resources(container: Json) -> list[str]:
     return [resource for resource, amount in _amounts(container).items() if amount.denominator != 1]
 
 
-def asked_by_pod(pod: Json) -> dict[str, int]:
+def pod_extended_resources(pod: Json) -> dict[str, int]:
     """Return the most of each extended resource that the pod needs at any one time."""
     long_running: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container, keeps_running in in_starting_order(pod):
-        for resource, count in asked_by_container(container).items():
+        for resource, count in container_extended_resources(container).items():
             needed = long_running.get(resource, 0) + count
             peak[resource] = max(peak.get(resource, 0), needed)
             if keeps_running:
@@ -65,9 +65,9 @@ def asked_by_pod(pod: Json) -> dict[str, int]:
     return peak
 
 
-def decode_tenant(pod: Json) -> PodResourceUse:
+def decode_resource_use(pod: Json) -> PodResourceUse:
     """Return the pod's extended resources, divided into those from the node and those through DRA."""
-    asked = asked_by_pod(pod)
+    asked = pod_extended_resources(pod)
     through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
     return PodResourceUse(asked, through_dra)
 
@@ -78,7 +78,7 @@ def _container_limits(pod: Json) -> Iterator[ContainerLimits]:
         names = sorted(
             {name for part in ("limits", "requests") for name in dig(container, "resources", part) or ()}
         )
-        asked = sorted(asked_by_container(container).items())
+        asked = sorted(container_extended_resources(container).items())
         numbered = tuple((resource, count, names.index(resource)) for resource, count in asked)
         yield ContainerLimits(container["name"], keeps_running, numbered)
 
@@ -138,8 +138,8 @@ def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
         claim = lookup(CLAIM, name, ref.namespace)
         if claim is None or "deletionTimestamp" in claim["metadata"]:
             raise _no_claim(name, ref.namespace, lookup)
-        if len(pods_of(claim)) >= MOST_CONSUMERS:
-            cause = f"Claim {ref_of(claim)} is in use by {MOST_CONSUMERS} pods, the most that one can be"
+        if len(pods_of(claim)) >= MAX_CONSUMERS:
+            cause = f"Claim {ref_of(claim)} is in use by {MAX_CONSUMERS} pods, the most that one can be"
             raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
         claims[name] = claim
     return list(claims.values())
@@ -155,8 +155,8 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
     entries = spec.get("resourceClaims") or ()
     templates = {names.get(entry["name"]): entry.get("resourceClaimTemplateName") for entry in entries}
     claim_selectors = ((claim, dig(claim, "status", "allocation", "nodeSelector")) for claim in claims)
-    required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
-    resources = tuple(asked_by_pod(pod).items())
+    required = dig(spec, "affinity", "nodeAffinity", REQUIRED_AFFINITY)
+    resources = tuple(pod_extended_resources(pod).items())
     return PodRequirements(
         tuple(
             _claim_spec(claim, templates.get(ref_of(claim).name))
@@ -175,7 +175,7 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
 def decode_node_info(
     node: Json,
     pools: Sequence[Pool],
-    tenants: Mapping[str, PodResourceUse],
+    pod_resources: Mapping[str, PodResourceUse],
     rules: Sequence[TaintRule] = (),
 ) -> NodeInfo:
     taints = tuple(map(decode_taint, dig(node, "spec", "taints") or ()))
@@ -185,14 +185,14 @@ def decode_node_info(
         (CORDON, *taints) if dig(node, "spec", "unschedulable") else taints,
         _counts(dig(node, "status", "capacity")),
         _counts(dig(node, "status", "allocatable")),
-        tenants,
-        [pool.under(rules) for pool in pools],
+        pod_resources,
+        [pool.with_taint_rules(rules) for pool in pools],
         read_report(node),
         rules,
     )
 
 
-def home_of(pod: Json) -> str | None:
+def occupied_node(pod: Json) -> str | None:
     """Return the node whose resources the pod uses, or None if it is unscheduled or has ended."""
     return None if dig(pod, "status", "phase") in ("Failed", "Succeeded") else pod["spec"].get("nodeName")
 
@@ -200,7 +200,7 @@ def home_of(pod: Json) -> str | None:
 def decode_holder(claim: Json, find_pod: Callable[[NamespacedName], Json | None]) -> Holder:
     """Return who is behind the claim. `find_pod` gives None for a pod that has not been read."""
     name, pods = NamespacedName.of(ref_of(claim)), tuple(map(NamespacedName.of, pods_of(claim)))
-    if not pods or dig(claim, "metadata", "annotations", FOR_LIMITS) != "true":
+    if not pods or dig(claim, "metadata", "annotations", EXTENDED_CLAIM_ANNOTATION) != "true":
         return Holder(name, pods)
     resources = {resource for _, resource, _ in extended_requests(find_pod(pods[0]) or {})}
     return Holder(name, pods, for_limits=True, resources=tuple(sorted(resources)))

@@ -59,7 +59,7 @@ def decode_watched(body: Json) -> WatchedClaim:
         claim_spec=spec_or_problem if isinstance(spec_or_problem, ClaimSpec) else None,
         devices=None if dig(body, "status", "allocation") is None else allocated_devices(body),
         timestamped=bool(dig(body, "status", "allocation", "allocationTimestamp")),
-        ending="deletionTimestamp" in metadata,
+        deleting="deletionTimestamp" in metadata,
         finalizers=tuple(metadata.get("finalizers") or ()),
         pinned=any(map(is_pin, entries)),
         in_use=not all(map(is_pin, entries)),
@@ -96,8 +96,8 @@ def is_pin(entry: Json) -> bool:
 def _decode_unscheduled(pod: Json) -> UnscheduledPod | None:
     """Return None unless the scheduler is trying to place the pod, and it may need devices."""
     ref, spec = ref_of(pod), pod.get("spec") or {}
-    ending = "deletionTimestamp" in pod["metadata"] or has_finished(pod)
-    if ending or spec.get("nodeName") or spec.get("schedulingGates"):
+    deleting = "deletionTimestamp" in pod["metadata"] or has_finished(pod)
+    if deleting or spec.get("nodeName") or spec.get("schedulingGates"):
         return None
     names = [entry.get("resourceClaimName") for entry in spec.get("resourceClaims") or ()]
     containers = *(spec.get("initContainers") or ()), *(spec.get("containers") or ())

@@ -40,7 +40,7 @@ class ClaimWriter:
         self._api = api
         self._classes = classes
 
-    def make(self, change: ClaimChange) -> WatchedClaim:
+    def apply(self, change: ClaimChange) -> WatchedClaim:
         match change:
             case AllocateClaim():
                 body = self._allocate(change)
@@ -101,7 +101,7 @@ class ClaimWriter:
             with suppress(Unreachable):
                 body = self._api.get(CLAIM, change.claim.ref.name, change.claim.ref.namespace)
             now = decode_watched(body)
-            if now.ref != change.claim.ref or now.devices is not None or now.ending:
+            if now.ref != change.claim.ref or now.devices is not None or now.deleting:
                 raise Conflict(f"Claim {change.claim.name} has changed")
         return self._set_status(body, status)
 
@@ -117,7 +117,7 @@ class ClaimWriter:
             body = self._set_status(_identity_of(claim), _FREED)
         else:
             # Nothing can be added to the finalizers of a claim that is being deleted.
-            body = self._read(claim) if claim.ending else self._add_finalizer(claim, _KUBERNETES_FINALIZER)
+            body = self._read(claim) if claim.deleting else self._add_finalizer(claim, _KUBERNETES_FINALIZER)
             body = self._set_status(body, {"reservedFor": _consumers_except(body, is_pin)})
         others = [name for name in body["metadata"].get("finalizers") or () if name != FINALIZER]
         return self._set_finalizers(body, others) if FINALIZER in claim.finalizers else body

@@ -21,7 +21,7 @@ from adapters.k8s.api import (
     dig,
     ref_of,
 )
-from adapters.k8s.codecs.pods import asked_by_pod
+from adapters.k8s.codecs.pods import pod_extended_resources
 from adapters.k8s.memory.api_server import DRA_VERSION_FROM, MemoryApi, gates_on, merge, without_gated_fields
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.recorded import is_recorded
@@ -38,7 +38,7 @@ from adapters.k8s.memory.validation.manifests import (
 from adapters.k8s.memory.validation.schema import field_faults, shape_faults
 from adapters.k8s.memory.validation.writes import InvalidObject
 from adapters.k8s.memory.workloads import (
-    MOST_PODS,
+    MAX_PODS,
     WORKLOADS,
     is_batch,
     owner_uid,
@@ -135,7 +135,12 @@ class Admission:
         if old and path and not is_recorded(old) and dig(old, *path) != merge(None, dig(kept, *path)):
             complaint = f"differs from that of the existing {kind.name} {name}, and cannot be changed"
             yield FieldError(path, complaint, "Give each its own name")
-        if old and kind is POD and body.get("spec") and asked_by_pod(old) != asked_by_pod(body):
+        if (
+            old
+            and kind is POD
+            and body.get("spec")
+            and pod_extended_resources(old) != pod_extended_resources(body)
+        ):
             complaint = f"has other limits than the existing Pod {name}, and they cannot be changed"
             yield FieldError(("spec",), complaint, "Give each its own name")
 
@@ -257,8 +262,8 @@ def _workload_faults(kind: Kind, body: Json) -> Iterator[FieldError]:
         return
     yield from pod_faults(spec, path)
     yield from scheduling_faults(spec, path)
-    if kind is not POD and not 0 <= wanted_pods(body) <= MOST_PODS:
-        yield FieldError(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MOST_PODS:,}")
+    if kind is not POD and not 0 <= wanted_pods(body) <= MAX_PODS:
+        yield FieldError(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MAX_PODS:,}")
     if is_batch(body) and spec.get("restartPolicy") not in ("Never", "OnFailure"):
         yield FieldError((*path, "restartPolicy"), "must be Never or OnFailure in a Job")
     labels = dig(spec_of(body), "template", "metadata", "labels") or {}

@@ -14,10 +14,10 @@ from adapters.k8s.memory.validation.manifests import CheckSelector, name_faults
 from adapters.k8s.memory.workloads import (
     WORKLOADS,
     daemon_nodes,
-    is_ending,
+    is_terminating,
     nodes_for_daemon_sets,
-    require_few_nodes,
     require_within_limits,
+    require_within_node_limit,
 )
 from core.diagnostics.utilization import ResourceUtilization
 from core.errors import BadInput, Code, GpudraError
@@ -25,8 +25,8 @@ from core.model.document import Document
 from core.scheduling.allocator.allocator import Allocator
 
 # An agent may be waiting for a pod that never ends, so the extra rounds that it can ask for are limited.
-_MOST_IDLE_ROUNDS = 20
-_MOST_ROUNDS = 1000
+_MAX_IDLE_ROUNDS = 20
+_MAX_ROUNDS = 1000
 
 
 class MemoryCluster:
@@ -42,7 +42,7 @@ class MemoryCluster:
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
         self.recorded: dict[str, RecordedHost] = {}
-        self.stirred: set[str] = set()
+        self.changed_nodes: set[str] = set()
         """These nodes' Node or slices have changed, or a pod on them has ended or cannot start."""
         # Events are not watched: a prepare that keeps failing updates its Event's count for ever.
         for kind in POD, CLAIM, SLICE, NODE:
@@ -53,7 +53,7 @@ class MemoryCluster:
         node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
         if fault := next(name_faults(node), None):
             raise BadInput(Code.BAD_FLAG, f"{name!r} is not a valid node name", fault.remedy)
-        require_few_nodes(len(self._kubelets) - len(self.recorded) + 1)
+        require_within_node_limit(len(self._kubelets) - len(self.recorded) + 1)
         self._add(node, host)
 
     def load(self, objects: Iterable[tuple[Kind, Json]]) -> None:
@@ -72,8 +72,8 @@ class MemoryCluster:
                 self.api.delete(kind, ref_of(body).name, ref_of(body).namespace)
                 self.api.create(kind, body)
 
-    def use(self) -> list[ResourceUtilization]:
-        return self._scheduler.use()
+    def utilization(self) -> list[ResourceUtilization]:
+        return self._scheduler.utilization()
 
     def dropped_fields(self) -> list[str]:
         """Return a note for each field of the manifests that the release's API server would drop."""
@@ -115,14 +115,14 @@ class MemoryCluster:
         """
         agents()
         idle_rounds = 0
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             self._changed = False
             self._run_round()
             waiting = agents()  # The agents run last, to send this round's Events.
             idle_rounds = 0 if self._changed else idle_rounds + 1
-            if idle_rounds >= (_MOST_IDLE_ROUNDS if waiting else 1):
+            if idle_rounds >= (_MAX_IDLE_ROUNDS if waiting else 1):
                 return
-        cause = f"The simulated cluster is still changing after {_MOST_ROUNDS} rounds"
+        cause = f"The simulated cluster is still changing after {_MAX_ROUNDS} rounds"
         raise GpudraError(Code.INTERNAL_ERROR, cause, "Report it with the manifests and the config")
 
     def _add(self, node: Json, host: KubeletHost) -> None:
@@ -141,7 +141,7 @@ class MemoryCluster:
         self._changed = True
         is_routine = new and new.get("kind") == POD.name and _is_proceeding(new)
         if not is_routine:
-            self.stirred.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
+            self.changed_nodes.add(dig(new or old, "spec", "nodeName") or dig(new or old, "metadata", "name"))
 
 
 def _as_document(body: Json) -> Document:
@@ -149,4 +149,4 @@ def _as_document(body: Json) -> Document:
 
 
 def _is_proceeding(pod: Json) -> bool:
-    return not is_ending(pod) and not dig(pod, "status", "reason")
+    return not is_terminating(pod) and not dig(pod, "status", "reason")

@@ -14,7 +14,7 @@ from adapters.k8s.memory.workloads import (
     WORKLOADS,
     daemon_templates,
     has_failed,
-    is_ending,
+    is_terminating,
     nodes_for_daemon_sets,
     owned_by,
     owner_uid,
@@ -26,7 +26,7 @@ from core.model.resource_slice import Taint, TaintRule
 from core.scheduling.filter.requirements import NodeInfo
 
 # A real Deployment replaces rejected pods without end. A simulation must stop changing.
-_MOST_REPLACEMENTS = 3
+_MAX_REPLACEMENTS = 3
 
 
 class Controllers:
@@ -41,7 +41,7 @@ class Controllers:
         self._evict()
         self._scale_workloads()
         for pod in self._store.find(POD):
-            if not is_ending(pod):
+            if not is_terminating(pod):
                 self._make_claims(pod)
             elif not pod["spec"].get("nodeName"):
                 self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
@@ -75,7 +75,7 @@ class Controllers:
     def _scale_workloads(self) -> None:
         owned = defaultdict(list)
         for pod in self._store.find(POD):
-            if (owner := owner_uid(pod)) and not is_ending(pod):
+            if (owner := owner_uid(pod)) and not is_terminating(pod):
                 owned[owner].append(pod)
         surplus = []
         scale_daemon_set = partial(self._scale_daemon_set, nodes_for_daemon_sets(self._store))
@@ -89,7 +89,7 @@ class Controllers:
     def _scale(self, workload: Json, pods: list[Json]) -> list[Json]:
         """Create the workload's missing pods, and return its surplus ones."""
         live, wanted = [pod for pod in pods if not has_failed(pod)], wanted_pods(workload)
-        self._add_pods(workload, wanted - max(len(live), len(pods) - _MOST_REPLACEMENTS))
+        self._add_pods(workload, wanted - max(len(live), len(pods) - _MAX_REPLACEMENTS))
         return live[wanted:]
 
     def _scale_daemon_set(self, node_infos: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
@@ -132,7 +132,7 @@ class Controllers:
         ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
         consumers = [each for each in reserved if each["resource"] != "pods" or each["uid"] in pods]
         orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
-        if not consumers and (is_ending(claim) or orphaned):
+        if not consumers and (is_terminating(claim) or orphaned):
             self._store.delete(CLAIM, ref.name, ref.namespace)
         elif consumers != reserved:
             self._store.patch(

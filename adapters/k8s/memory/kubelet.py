@@ -12,9 +12,15 @@ from typing import Protocol
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import claim_names, extended_claim_name, extended_requests, pods_of
-from adapters.k8s.codecs.pods import asked_by_container, in_starting_order
+from adapters.k8s.codecs.pods import container_extended_resources, in_starting_order
 from adapters.k8s.memory.api_server import MemoryApi
-from adapters.k8s.memory.workloads import endless_init_container, has_failed, is_ending, reject, set_status
+from adapters.k8s.memory.workloads import (
+    endless_init_container,
+    has_failed,
+    is_terminating,
+    reject,
+    set_status,
+)
 from core.errors import Code, GpudraError, Refusal
 from core.model.claim import ObjectRef, PreparedDevice
 from core.model.device_plugin import ContainerAllocation, PluginDevice, PodDevice
@@ -55,14 +61,14 @@ class Kubelet:
         self._running: dict[str, dict[str, list[str]]] = {}
 
     def run(self) -> None:
-        pods = {ref_of(pod): pod for pod in sorted(self._pods(), key=is_ending, reverse=True)}
+        pods = {ref_of(pod): pod for pod in sorted(self._pods(), key=is_terminating, reverse=True)}
         for force_deleted in {*self._running, *self._claims_by_pod} - {ref.uid for ref in pods}:
             with suppress(GpudraError):
                 self._stop(force_deleted)
-        self.devices.release_all_except({ref for ref, pod in pods.items() if not is_ending(pod)})
+        self.devices.release_all_except({ref for ref, pod in pods.items() if not is_terminating(pod)})
         for ref, pod in pods.items():
             try:
-                if is_ending(pod):
+                if is_terminating(pod):
                     self._stop(ref.uid)
                     self._store.delete(POD, ref.name, ref.namespace)
                 elif ref.uid not in self._running and self._admit(pod):
@@ -211,7 +217,7 @@ class DeviceManager:
             }
         )
 
-    def assignments(self) -> Sequence[PodDevice]:
+    def pod_devices(self) -> Sequence[PodDevice]:
         return [
             PodDevice(pod.namespace, pod.name, assignment.resource, device_id)
             for pod, assignments in self._assignments.items()
@@ -246,7 +252,7 @@ class DeviceManager:
     def _assign(self, pod: Json, assigned: list[_Assignment]) -> None:
         by_dra = {resource for _, resource, _ in extended_requests(pod)}
         for container, long_running in in_starting_order(pod):
-            for resource, count in asked_by_container(container).items():
+            for resource, count in container_extended_resources(container).items():
                 # A real kubelet, too, skips a resource that no plugin has ever registered.
                 if resource in self._plugin_devices and resource not in by_dra:
                     device_ids = self._pick(resource, count, assigned)
@@ -308,7 +314,7 @@ def _reusable(resource: str, assigned: Sequence[_Assignment]) -> list[str]:
 class MemoryRuntime:
     """This simulated container runtime applies every CDI spec that it is asked for."""
 
-    def describe(self, node_says: str) -> RuntimeInfo:
+    def describe(self, runtime_version: str) -> RuntimeInfo:
         return RuntimeInfo(
             "simulated",
             cdi_enabled=True,

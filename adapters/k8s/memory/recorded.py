@@ -75,7 +75,7 @@ def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
     return objects, unread
 
 
-def least_release(objects: Sequence[tuple[Kind, Json]]) -> Release:
+def oldest_possible_release(objects: Sequence[tuple[Kind, Json]]) -> Release:
     """Return the oldest release that serves these API versions and is no older than any kubelet."""
     nodes = (body for kind, body in objects if kind is NODE)
     newest_kubelet = max(

@@ -7,21 +7,21 @@ from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, 
 from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
 from adapters.k8s.codecs.claims import allocated_devices
 from adapters.k8s.codecs.pods import (
-    FOR_LIMITS,
+    EXTENDED_CLAIM_ANNOTATION,
     claims_of,
     decode_holder,
     decode_node_info,
     decode_requirements,
-    decode_tenant,
-    home_of,
+    decode_resource_use,
     is_allocated,
+    occupied_node,
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.scheduling_cycle import CountedNodeInfo, NodePods, SchedulingCycle
-from adapters.k8s.memory.workloads import is_ending, owned_by, set_status
-from core.diagnostics.utilization import ResourceUtilization, fleet_use
+from adapters.k8s.memory.workloads import is_terminating, owned_by, set_status
+from core.diagnostics.utilization import ResourceUtilization, fleet_utilization
 from core.errors import Code, Problem, Refusal
 from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import Feature
@@ -62,28 +62,30 @@ class Scheduler:
             if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
-            elif not node and not is_ending(pod):
+            elif not node and not is_terminating(pod):
                 cycle = cycle or SchedulingCycle(self._node_filter(), self._current_node_infos())
                 try:
                     self._schedule(pod, cycle)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
-    def use(self) -> list[ResourceUtilization]:
-        return fleet_use(self._current_node_infos().values(), self._seen_requirements, self._node_filter())
+    def utilization(self) -> list[ResourceUtilization]:
+        return fleet_utilization(
+            self._current_node_infos().values(), self._seen_requirements, self._node_filter()
+        )
 
     def add_recorded_pod(self, pod: Json) -> None:
         """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
-        if node := home_of(pod):
-            self._pods_by_node[node][f"{ref_of(pod)} (existing)"] = decode_tenant(pod)
+        if node := occupied_node(pod):
+            self._pods_by_node[node][f"{ref_of(pod)} (existing)"] = decode_resource_use(pod)
             self._recorded_pods[str(ref_of(pod))] = pod
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        before, after = old and home_of(old), new and home_of(new)
+        before, after = old and occupied_node(old), new and occupied_node(new)
         if old and before and before != after:
             del self._pods_by_node[before][str(ref_of(old))]
         if new and after and before != after:
-            self._pods_by_node[after][str(ref_of(new))] = decode_tenant(new)
+            self._pods_by_node[after][str(ref_of(new))] = decode_resource_use(new)
 
     def _schedule(self, pod: Json, cycle: SchedulingCycle) -> None:
         claims = claims_of(pod, self._store.lookup)
@@ -171,7 +173,7 @@ def _extended_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
     metadata = {
         "name": name,
         "namespace": ref.namespace,
-        "annotations": {FOR_LIMITS: "true"},
+        "annotations": {EXTENDED_CLAIM_ANNOTATION: "true"},
         "ownerReferences": [{**owner, "controller": True} for owner in owned_by(pod)],
     }
     requests = [

@@ -12,7 +12,7 @@ from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse, named_nodes
 
 _SCORES_FROM = (1, 35)
-_MOST_ALTERNATIVES = 8
+_MAX_ALTERNATIVES = 8
 
 
 class SchedulingCycle:
@@ -26,7 +26,8 @@ class SchedulingCycle:
         self.node_filter = node_filter
         self._node_infos = node_infos
         self._ranks = {
-            name: (len(node_info.tenants), n, name) for n, (name, node_info) in enumerate(node_infos.items())
+            name: (len(node_info.pod_resources), n, name)
+            for n, (name, node_info) in enumerate(node_infos.items())
         }
         self._emptiest_first = sorted(self._ranks.values())
         self._refusing_nodes: defaultdict[PodRequirements, set[str]] = defaultdict(set)
@@ -82,7 +83,7 @@ class SchedulingCycle:
     def _best_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
         """Find the best node. The search stops at one that equals the best score of the last such pod."""
         refusing_nodes, scores = self._refusing_nodes[requirements], self._scores[requirements]
-        enough = self._top_scores.get(requirements) or _MOST_ALTERNATIVES * len(
+        enough = self._top_scores.get(requirements) or _MAX_ALTERNATIVES * len(
             _prioritized_requests(requirements)
         )
         best, top = None, -1
@@ -131,7 +132,7 @@ def _prioritized_requests(requirements: PodRequirements) -> list[tuple[int, Devi
 def _score(requirements: PodRequirements, allocation: Allocation) -> int:
     """Score the allocation: a request earns 8 for its first alternative, 7 for its second, and so on."""
     return sum(
-        _MOST_ALTERNATIVES - rank
+        _MAX_ALTERNATIVES - rank
         for claim, request in _prioritized_requests(requirements)
         for rank, subrequest in enumerate(request.alternatives)
         if any(device.request == subrequest.name for device in allocation.devices[claim])
@@ -158,8 +159,8 @@ class NodePods(UserDict[str, PodResourceUse]):
 class CountedNodeInfo(NodeInfo):
     """This NodeInfo reads the running total, so that placing a pod need not add up all the others."""
 
-    tenants: NodePods
+    pod_resources: NodePods
 
     def room(self, resource: str) -> int:
         allocatable = self.allocatable.get(resource, 0)
-        return allocatable and allocatable - self.tenants.requested[resource]
+        return allocatable and allocatable - self.pod_resources.requested[resource]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names
-from adapters.k8s.codecs.pods import decode_tenant, fractional_resources
+from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.controllers import evictions
@@ -41,7 +41,7 @@ def manifest_warnings(store: MemoryApi) -> list[str]:
     return [f"In {user}, {warning}" for warning, user in first_user.items()]
 
 
-def unmodelled(api: MemoryApi) -> list[str]:
+def unsimulated_notes(api: MemoryApi) -> list[str]:
     """Return a note for each thing that manifests ask for and the in-memory cluster does not act on."""
     first_user: dict[str, str] = {}
     for pod in api.find(POD):
@@ -74,7 +74,7 @@ def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:
 
 def _unknown_resources(pod: Json, store: MemoryApi) -> Iterator[str]:
     if node := store.lookup(NODE, pod["spec"].get("nodeName") or ""):
-        requested = decode_tenant(pod).from_node
+        requested = decode_resource_use(pod).from_node
         for resource in (name for name in requested if not dig(node, "status", "capacity", name)):
             why = "nodeName bypasses the scheduler and the node has none"
             if resource.startswith(CLASS_PREFIX) and store.release < REVISED_IN:

@@ -9,11 +9,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from adapters.k8s.api import CLAIM, DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, Json, Kind, dig, ref_of
-from adapters.k8s.codecs.pods import REQUIRED, decode_node_info, decode_requirements, in_starting_order
+from adapters.k8s.codecs.pods import (
+    REQUIRED_AFFINITY,
+    decode_node_info,
+    decode_requirements,
+    in_starting_order,
+)
 from adapters.k8s.memory.api_server import MemoryApi, merge
 from core.errors import BadInput, Code, Problem
 from core.model.document import Document, FieldError, FieldPath
-from core.scheduling.filter.requirements import NODE_NAME, NodeInfo, not_chosen, repelled
+from core.scheduling.filter.requirements import NODE_NAME, NodeInfo, affinity_rejection, taint_rejection
 
 _CRON_JOB = Kind("CronJob", "batch", "cronjobs")
 WORKLOADS = (
@@ -27,12 +32,12 @@ WORKLOADS = (
 )
 
 # One simulation takes at most this much. The nodes and pods are the most that Kubernetes supports.
-MOST_NODES = 5000
-MOST_PODS = 150_000
-MOST_CONTAINERS = 1_000_000
-MOST_CLAIMS = 600_000
+MAX_NODES = 5000
+MAX_PODS = 150_000
+MAX_CONTAINERS = 1_000_000
+MAX_CLAIMS = 600_000
 
-_MOST = {"pods": MOST_PODS, "containers": MOST_CONTAINERS, "claims": MOST_CLAIMS}
+_MOST = {"pods": MAX_PODS, "containers": MAX_CONTAINERS, "claims": MAX_CLAIMS}
 _GROUPS = {kind.name: kind.group for kind in (POD, CLAIM, *WORKLOADS)}
 
 _DAEMON_TOLERATIONS = [
@@ -61,7 +66,7 @@ def wanted_pods(workload: Json) -> int:
         return int(spec.get("replicas", 1))
     if spec.get("suspend") or dig(workload, "spec", "suspend"):
         return 0
-    return int(min(spec.get("parallelism", 1), spec.get("completions", MOST_PODS + 1)))
+    return int(min(spec.get("parallelism", 1), spec.get("completions", MAX_PODS + 1)))
 
 
 def daemon_templates(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> dict[str, Json]:
@@ -75,7 +80,7 @@ def daemon_nodes(daemon_set: Json, node_infos: Iterable[NodeInfo]) -> list[str]:
     return [
         node_info.name
         for node_info in node_infos
-        if not (not_chosen(requirements, node_info) or repelled(requirements, node_info))
+        if not (affinity_rejection(requirements, node_info) or taint_rejection(requirements, node_info))
     ]
 
 
@@ -94,12 +99,12 @@ def _daemon_template(daemon_set: Json) -> Json:
 def _pinned(template: Json, node: str) -> Json:
     terms = [{"matchFields": [{"key": NODE_NAME, "operator": "In", "values": [node]}]}]
     pinned: Json = merge(
-        template, {"spec": {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}}}
+        template, {"spec": {"affinity": {"nodeAffinity": {REQUIRED_AFFINITY: {"nodeSelectorTerms": terms}}}}}
     )
     return pinned
 
 
-def is_ending(body: Json) -> bool:
+def is_terminating(body: Json) -> bool:
     return "deletionTimestamp" in body["metadata"]
 
 
@@ -152,9 +157,9 @@ def _write_status(store: MemoryApi, pod: Json, phase: str, reason: str | None, m
         store.patch(POD, ref.name, ref.namespace, {"status": status})
 
 
-def require_few_nodes(count: int) -> None:
-    if count > MOST_NODES:
-        raise BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MOST_NODES:,}")
+def require_within_node_limit(count: int) -> None:
+    if count > MAX_NODES:
+        raise BadInput(Code.BAD_FLAG, f"{count:,} nodes are too many", f"Use at most {MAX_NODES:,}")
 
 
 def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Json], int]) -> None:

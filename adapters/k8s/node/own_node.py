@@ -91,17 +91,19 @@ class OwnNode:
             if event["type"] in ("ADDED", "MODIFIED"):
                 self._update_cache(event["object"])
 
-    def mark(
+    def patch_metadata(
         self, annotations: Mapping[str, str | None], labels: Mapping[str, str | None] | None = None
     ) -> None:
         """Set annotations and labels, where None removes one. Leave a label that someone else wrote."""
         try:
-            self._mark(annotations, labels or {})
+            self._patch_metadata(annotations, labels or {})
         except Conflict:
             self.refresh()
-            self._mark(annotations, labels or {})
+            self._patch_metadata(annotations, labels or {})
 
-    def _mark(self, annotations: Mapping[str, str | None], labels: Mapping[str, str | None]) -> None:
+    def _patch_metadata(
+        self, annotations: Mapping[str, str | None], labels: Mapping[str, str | None]
+    ) -> None:
         before = self.read()
         changes: Json = {
             "annotations": _differing(annotations, before["metadata"].get("annotations") or {}),
@@ -149,7 +151,7 @@ def _differing(wanted: Mapping[str, str | None], present: Mapping[str, str]) -> 
     return {name: value for name, value in wanted.items() if present.get(name) != value}
 
 
-class ApiNodeView:
+class ApiNodeReader:
     """Reads one node's pods and their claims. Pods are not watched: each call lists them."""
 
     def __init__(self, api: Api, node: OwnNode, node_name: str) -> None:
@@ -218,10 +220,10 @@ class ApiNodeView:
         pods = self._pods()
         return {claim: pods_using(claim, pods) for claim in claims}
 
-    def claims(self, but: Collection[ObjectRef] = ()) -> Sequence[Claim]:
+    def claims(self, excluding: Collection[ObjectRef] = ()) -> Sequence[Claim]:
         names = {(ref_of(pod).namespace, name) for pod in self._pods() for name in claims_used(pod)}
         claims = []
-        for namespace, name in sorted(names - {(ref.namespace, ref.name) for ref in but}):
+        for namespace, name in sorted(names - {(ref.namespace, ref.name) for ref in excluding}):
             with suppress(NotFound):
                 claim = decode_claim(self._api.get(CLAIM, name, namespace))
                 ours = (it for it in claim.devices if (it.driver, it.pool) == (DRIVER_NAME, self._node_name))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from adapters.k8s.api import SLICE, Json
 from adapters.k8s.codecs.resource_slices import decode_counters, decode_device, encode_counters, encode_device
-from core.model.releases import ALWAYS_FIT_ONE_SLICE, Release
+from core.model.releases import SAFE_DEVICES_PER_SLICE, Release
 from core.model.resource_slice import DRIVER_NAME, CounterId, Device, Feature
 
 _T = TypeVar("_T")
@@ -51,7 +51,7 @@ def lay_out(
     # Devices that consume no counters come first.
     for set_name, members in sorted(by_set.items(), key=lambda each: each[0] != ""):
         has_counters_or_taints = set_name or spare or any(device.taints for device in members)
-        limit = ALWAYS_FIT_ONE_SLICE if separate_counters and has_counters_or_taints else _MAX_DEVICES
+        limit = SAFE_DEVICES_PER_SLICE if separate_counters and has_counters_or_taints else _MAX_DEVICES
         parts += [
             SliceContent(tuple(batch), {} if separate_counters else _counters_of([set_name], counters))
             for batch in _batches(members, limit - spare)
@@ -83,7 +83,7 @@ def encode_slice(metadata: Json, pool: Json, part: SliceContent, api_version: st
     return {"apiVersion": api_version, "kind": SLICE.name, "metadata": metadata, "spec": spec}
 
 
-def decode_part(body: Json) -> SliceContent:
+def decode_slice_content(body: Json) -> SliceContent:
     """Return a slice's content. Slices are compared decoded, because the server canonicalizes quantities."""
     devices, counters = (body["spec"].get(field) or () for field in ("devices", "sharedCounters"))
     return SliceContent(tuple(map(decode_device, devices)), decode_counters(counters, "name"))

@@ -11,7 +11,7 @@ from adapters.k8s.api import SLICE, Api, Conflict, Json, WatchableApi, dig
 from adapters.k8s.node.own_node import OwnNode
 from adapters.k8s.node.slice_layout import (
     SliceContent,
-    decode_part,
+    decode_slice_content,
     encode_pool,
     encode_slice,
     features_in,
@@ -82,7 +82,7 @@ class ApiResourceSlices:
 
     def gpus(self) -> set[str]:
         listed = self._api.find(SLICE, fields=self._field_selector)
-        return {gpu_name_of(device.name) for body in listed for device in decode_part(body).devices}
+        return {gpu_name_of(device.name) for body in listed for device in decode_slice_content(body).devices}
 
     def reconsider(self) -> None:
         with self._lock:
@@ -97,7 +97,7 @@ class ApiResourceSlices:
             self._published, self._refused = None, {}
             self._write({})
 
-    def doubt(self) -> None:
+    def invalidate_cache(self) -> None:
         """Make the next call read the server, even if the devices are the same. This never blocks."""
         self._cache_is_stale = True
 
@@ -107,11 +107,11 @@ class ApiResourceSlices:
         with self._lock:
             # A deletion between two watches makes no event, and an upgrade of the server ends a watch.
             self._support_is_stale = True
-            self.doubt()
+            self.invalidate_cache()
         on_change()
         for change in changes:
             if not self._is_own_write(change):
-                self.doubt()
+                self.invalidate_cache()
                 on_change()
 
     def _drop_stale_cache(self) -> None:
@@ -176,7 +176,7 @@ class ApiResourceSlices:
         stored, self._stored = self._stored, None
         if stored is None:
             listed = self._api.find(SLICE, fields=self._field_selector)
-            stored = {body["metadata"]["name"]: (body, decode_part(body)) for body in listed}
+            stored = {body["metadata"]["name"]: (body, decode_slice_content(body)) for body in listed}
         pool = encode_pool(self._node_name, _generation_for(wanted, stored), len(wanted))
         for name in stored.keys() - wanted.keys():
             self._api.delete(SLICE, name)

@@ -24,14 +24,14 @@ from adapters.k8s.api import (
 from adapters.k8s.codecs.claim_specs import allocated_node, decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_claim_name, pods_of
 from adapters.k8s.codecs.pods import (
-    asked_by_pod,
     claims_of,
     decode_holder,
     decode_node_info,
     decode_requirements,
-    decode_tenant,
-    home_of,
+    decode_resource_use,
     is_allocated,
+    occupied_node,
+    pod_extended_resources,
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from core.diagnostics.explain import ClusterLists, ClusterMessage, ExplainedClaim, ExplainedPod, ListKind
@@ -94,7 +94,7 @@ class _Object:
         self._body = body
         self.ref = ref_of(body)
 
-    def remarks(self) -> tuple[ClusterMessage, ...]:
+    def cluster_messages(self) -> tuple[ClusterMessage, ...]:
         warnings = {"involvedObject.uid": self.ref.uid, "type": "Warning"}
         return _cluster_messages(self._body, self._api.find(EVENT, self.ref.namespace, warnings))
 
@@ -111,14 +111,14 @@ class _Pod(_Object):
         self.scheduler_message: str = _condition(body, "PodScheduled").get("message") or ""
         self.waiting_reasons: Sequence[str] = [state["reason"] for state in _waiting_states(body)]
 
-    def wants(self) -> PodRequirements:
+    def requirements(self) -> PodRequirements:
         return decode_requirements(self._body, claims_of(self._body, partial(_lookup, self._api)))
 
-    def tenant(self) -> PodResourceUse:
-        return decode_tenant(self._body)
+    def resource_use(self) -> PodResourceUse:
+        return decode_resource_use(self._body)
 
     def asks_for_resources(self) -> bool:
-        return bool(asked_by_pod(self._body))
+        return bool(pod_extended_resources(self._body))
 
     def claims(self) -> Sequence[ExplainedClaim]:
         names = filter(None, (*claim_names(self._body).values(), extended_claim_name(self._body)))
@@ -180,7 +180,7 @@ class _ApiClusterLists:
     def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
         pods_by_node = defaultdict[str | None, dict[str, PodResourceUse]](dict)
         for name, pod in self._bodies[POD].items():
-            pods_by_node[home_of(pod)][name] = decode_tenant(pod)
+            pods_by_node[occupied_node(pod)][name] = decode_resource_use(pod)
         pools = pools_by_node(list(self._bodies[SLICE].values()))
         nodes = {ref_of(node).name: node for node in self._bodies[NODE].values()}
         return {

@@ -25,7 +25,7 @@ from adapters.k8s.client.live import served_version
 from adapters.k8s.codecs.claim_specs import decode_class
 from adapters.k8s.codecs.claims import alternatives_of, pod_groups_of, pods_of
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.k8s.codecs.pods import FOR_LIMITS, asked_by_pod
+from adapters.k8s.codecs.pods import EXTENDED_CLAIM_ANNOTATION, pod_extended_resources
 from adapters.k8s.codecs.resource_slices import decode_device, decode_taint_rules
 from core.diagnostics.doctor.gpus import OPERATOR_APPS, has_operator
 from core.diagnostics.snapshot import (
@@ -150,7 +150,7 @@ def _decode_node(
 
 def _is_for_limits(claim: Json) -> bool:
     """Say whether the scheduler made the claim for the extended resources of a pod."""
-    return bool(dig(claim, "metadata", "annotations", FOR_LIMITS))
+    return bool(dig(claim, "metadata", "annotations", EXTENDED_CLAIM_ANNOTATION))
 
 
 def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
@@ -255,7 +255,7 @@ def _apps_by_node(pods: list[Json]) -> dict[str, frozenset[str]]:
 
 def _unscheduled_pods(pods: list[Json]) -> dict[str, tuple[str, ...]]:
     unbound = (pod for pod in pods if not dig(pod, "spec", "nodeName"))
-    return {str(ref_of(pod)): asked for pod in unbound if (asked := tuple(asked_by_pod(pod)))}
+    return {str(ref_of(pod)): asked for pod in unbound if (asked := tuple(pod_extended_resources(pod)))}
 
 
 def _published(slices: list[Json]) -> dict[str, PublishedSlices]:

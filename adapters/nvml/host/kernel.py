@@ -121,7 +121,7 @@ def kernel_bus_id(bus_id: str) -> str | None:
     return f"{int(match[1], 16):04x}:{match[2]}" if match else None
 
 
-def path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
+def pci_path_to(bus_id: str, sys_root: Path) -> tuple[str, ...]:
     """Return the PCIe root and each bridge below it.
 
     On Hyper-V and some Arm machines the root lies deeper.

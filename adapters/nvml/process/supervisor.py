@@ -65,7 +65,7 @@ class NvmlSupervisor:
         """Run an operation that changes the GPU's MIG mode or its partitions."""
         return self._with_gpu(uuid, lambda gpu: gpu.repartition(operation))
 
-    def let_go(self, gpus: ReleasedGpus) -> None:
+    def keep_released(self, gpus: ReleasedGpus) -> None:
         self._released = gpus
         ChildProcess.end_all([child for gpu in self._gpus if (child := gpu.detach_if_released())])
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from uuid import UUID
 
 from adapters.nvml.errors import Interrupted, Invalid
-from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_bus_id, numa_node, path_to
+from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_bus_id, numa_node, pci_path_to
 from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
 from adapters.nvml.queries.mig import Partitioner
 from core.errors import GpuCallFailed, NotSupported
@@ -88,7 +88,7 @@ class GpuDescriber:
             memory_bytes=(memory and memory["total"]) or None,
             addressing_mode=_ADDRESSING_MODES.get(device.ask("nvmlDeviceGetAddressingMode")),
             pci_bus_id=bus_id,
-            pci_path=path_to(bus_id, self._kernel.sys_root) if bus_id else (),
+            pci_path=pci_path_to(bus_id, self._kernel.sys_root) if bus_id else (),
             numa_node=numa_node(bus_id, self._kernel.sys_root) if bus_id else None,
             nvlinks=tuple(filter(None, (self._far_end(device, link) for link in _active_links(device)))),
             mig_capable=mig_enabled is not None,

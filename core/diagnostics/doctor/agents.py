@@ -34,7 +34,7 @@ from core.model.node_status import NodeReport, Readiness
 from core.model.releases import FIRST_WITH_DRA, release
 from core.node.container_runtime import predates_cdi
 from core.ports.container_runtime import RuntimeInfo
-from core.text import NO_REPORTS, name_nodes, tally
+from core.text import NO_REPORTS, count_nodes, tally
 
 _NOT_INSTALLED = Problem(
     Code.NOT_INSTALLED,
@@ -68,11 +68,11 @@ def check_installation(fleet: FleetSnapshot) -> CheckResult:
 
 def check_agents(fleet: FleetSnapshot) -> CheckResult:
     with_gpus, served = len(gpu_nodes(fleet)), len(serving_nodes(fleet))
-    summary = f"Running on {served} of {name_nodes(with_gpus)} with GPUs"
+    summary = f"Running on {served} of {count_nodes(with_gpus)} with GPUs"
     if idle := len(reporting_nodes(fleet)) - served:
         summary += f", and idle on {idle} without"
     if left_out := sum(map(is_agent_disabled, fleet.nodes)):
-        summary += f"; disabled by label on {name_nodes(left_out)}"
+        summary += f"; disabled by label on {count_nodes(left_out)}"
     return result_of(summary, *(_agent_faults(fleet, node) for node in fleet.nodes))
 
 
@@ -96,7 +96,7 @@ def check_registration(fleet: FleetSnapshot) -> CheckResult:
         for node, report in agents
         for problem in publishing_problems(fleet, node, report)
     )
-    summary = f"The scheduler sees the GPUs of {shown} of {name_nodes(len(agents))}"
+    summary = f"The scheduler sees the GPUs of {shown} of {count_nodes(len(agents))}"
     result = result_of(summary, reported_findings(fleet, REGISTRATION), missing)
     if shown < len(agents) and result.outcome is CheckOutcome.PASS:
         return CheckResult(CheckOutcome.WARN, f"{summary}; other checks say why the rest offer none")
@@ -115,7 +115,7 @@ def check_cdi(fleet: FleetSnapshot) -> CheckResult:
     unasked = sum(not (report and report.runtime) for _, report in reports)
     if unasked and result.outcome is CheckOutcome.PASS:
         return CheckResult(
-            CheckOutcome.UNKNOWN, f"{summary}; no agent has asked the runtime on {name_nodes(unasked)}"
+            CheckOutcome.UNKNOWN, f"{summary}; no agent has asked the runtime on {count_nodes(unasked)}"
         )
     return result
 

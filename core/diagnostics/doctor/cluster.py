@@ -175,7 +175,7 @@ def _findings(
     fault: SchedulerFault, fleet: FleetSnapshot, server: ApiServerInfo, version: Release
 ) -> Iterator[CheckFinding]:
     is_on = server.has(fault.needs) if fault.needs else True
-    if not (fixed_in := fault.mended_in(version)) or is_on is False:
+    if not (fixed_in := fault.fixed_in(version)) or is_on is False:
         return
     outcome, condition = CheckOutcome.WARN, "The"
     if fault.needs and is_on is None:

@@ -6,16 +6,16 @@ from enum import StrEnum
 
 from core.diagnostics.nodes import reporting_nodes
 from core.diagnostics.snapshot import FleetSnapshot
-from core.errors import PAUSES, Code, Problem
+from core.errors import DRIVER_PAUSE_CODES, Code, Problem
 from core.model.node_status import NodeReport, Readiness
-from core.text import name_nodes
+from core.text import count_nodes
 
 # Each public set has the codes of reported problems that one check covers.
 API = frozenset({Code.DRA_NOT_SERVED, Code.API_UNREACHABLE, Code.API_FORBIDDEN, Code.API_REFUSED})
 REGISTRATION = frozenset({Code.REGISTRATION_FAILED})
 RUNTIME = frozenset({Code.CDI_DISABLED, Code.CDI_UNSUPPORTED, Code.NVIDIA_RUNTIME_MISSING})
 _DRIVER_NOTES = {
-    *PAUSES,
+    *DRIVER_PAUSE_CODES,
     Code.NO_CDI_HOOK,
     Code.EXTRA_DEVICE_OFF,
     Code.GPUS_NOT_ISOLATED,
@@ -122,7 +122,7 @@ def check_other_reports(fleet: FleetSnapshot) -> CheckResult:
     if not (agents := len(reporting_nodes(fleet))):
         return skipped("No agent reports")
     others = frozenset(Code) - _SEVERE - CONFIG_WARNINGS - _CHECKED_DIRECTLY
-    return result_of(f"Read the reports of {name_nodes(agents)}", reported_findings(fleet, others))
+    return result_of(f"Read the reports of {count_nodes(agents)}", reported_findings(fleet, others))
 
 
 def problems_of(report: NodeReport) -> list[Problem]:

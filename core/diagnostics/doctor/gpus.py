@@ -33,7 +33,7 @@ from core.diagnostics.snapshot import FleetSnapshot, ListedKind, NodeSnapshot
 from core.errors import Code, Problem
 from core.model.node_status import NodeReport, Readiness
 from core.node.config_manager import CONFIG_LABEL
-from core.text import NO_REPORTS, name_nodes, tally
+from core.text import NO_REPORTS, count_nodes, tally
 
 _MIG_MANAGER = "nvidia-mig-manager"
 
@@ -115,7 +115,7 @@ def check_plugins(fleet: FleetSnapshot) -> CheckResult:
     left_out = len(fleet.nodes) - len(others)
     if left_out and not result.findings:
         return skipped(
-            f"The GPU Operator's plugin is on {name_nodes(left_out)}: see the check named operator"
+            f"The GPU Operator's plugin is on {count_nodes(left_out)}: see the check named operator"
         )
     return result
 
@@ -123,7 +123,7 @@ def check_plugins(fleet: FleetSnapshot) -> CheckResult:
 def check_config(fleet: FleetSnapshot) -> CheckResult:
     if not (agents := serving_nodes(fleet)):
         return skipped(NO_REPORTS)
-    summary = tally(report.config.in_force or "Built-in defaults" for _, report in agents)
+    summary = tally(report.config.effective_name or "Built-in defaults" for _, report in agents)
     mislabelled = {node.name: problem for node, report in agents if (problem := _label_fault(node, report))}
     # The agent says the same of such a label, in its own words.
     others = (
@@ -140,7 +140,7 @@ def check_operator(fleet: FleetSnapshot) -> CheckResult:
     if ListedKind.OPERATOR_PODS in fleet.forbidden:
         return skipped(f"Needs permission to list {ListedKind.PODS} in the whole cluster")
     findings = (_finding(it, node) for node in managed for it in _conflicting_components(fleet, node))
-    return result_of(f"The GPU Operator manages {name_nodes(len(managed))}", findings)
+    return result_of(f"The GPU Operator manages {count_nodes(len(managed))}", findings)
 
 
 def has_operator(node: NodeSnapshot) -> bool:
@@ -157,7 +157,7 @@ def _check_all_plugins(fleet: FleetSnapshot) -> CheckResult:
     ]
     shared = {name for finding in findings for name in finding.nodes}
     return result_of(
-        f"Another GPU plugin is on {name_nodes(len(shared))}" if shared else "No other GPU plugin seen",
+        f"Another GPU plugin is on {count_nodes(len(shared))}" if shared else "No other GPU plugin seen",
         findings,
     )
 

@@ -30,7 +30,7 @@ from core.model.claim import (
     ObjectRef,
     ParametersRefused,
 )
-from core.model.claim_spec import MOST_DEVICES, DeviceConstraint, DeviceRequest, SubRequest
+from core.model.claim_spec import MAX_DEVICES, DeviceConstraint, DeviceRequest, SubRequest
 from core.model.config import Sharing
 from core.model.document import FieldError, FieldPath
 from core.model.quantity import MEBIBYTE
@@ -46,7 +46,7 @@ _IDENTITIES = {
     ConfigKind.MIG: re.compile("MIG-.+|gpu-[0-9]+-mig-.+"),
 }
 
-_MOST_DEVICES_TRIED = 2000
+_MAX_DEVICES_TRIED = 2000
 # All replicas of a device have the same value of each of these.
 _SAME_FOR_REPLICAS = {
     *(f"{DRIVER_NAME}/{name}" for name in ("uuid", "parentUUID", "index", "minor")),
@@ -161,7 +161,7 @@ class _Check:
     ) -> None:
         self._spec = spec
         self._offers_for = offers_for
-        self._budget = budget or TrialBudget(_MOST_DEVICES_TRIED)
+        self._budget = budget or TrialBudget(_MAX_DEVICES_TRIED)
         self._trials = [
             self._try_alone(
                 path,
@@ -238,7 +238,7 @@ class _Check:
         for picked in product(*per_request):
             self._budget.spend(1)
             choices = [choice for choice in picked if choice]
-            if choices and sum(choice.subrequest.count or 1 for choice in choices) <= MOST_DEVICES:
+            if choices and sum(choice.subrequest.count or 1 for choice in choices) <= MAX_DEVICES:
                 if not (refusal := _refusal_of(choices, entry.config, self._budget)):
                     return None
                 first = first or refusal
@@ -291,7 +291,7 @@ def _identified(
     keys, identity = _device_keys(config), _IDENTITIES.get(config.kind if config else ConfigKind.GPU)
     named = [key for key in keys if identity and identity.fullmatch(key) and _may_be_got(key, choices)]
     positions = [int(key) for key in keys if _POSITION.fullmatch(key)]
-    enough = min(max(len(named), max(positions, default=0) + 1), MOST_DEVICES)
+    enough = min(max(len(named), max(positions, default=0) + 1), MAX_DEVICES)
     counts = [
         1 if it.fits_one_device else it.subrequest.count or (1 if it.offer.shared else enough)
         for it in choices

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from core.diagnostics.validation.sample_nodes import (
-    MOST_PARTITIONS,
+    MAX_PARTITIONS,
     OutOfTrials,
     SampleNode,
     SampleNodes,
@@ -23,8 +23,8 @@ from core.node.allocatable.config_rules import replicate
 from core.node.allocatable.offers import DeviceOffer
 from core.node.config_manager import ConfigFlags, choose_serving_api
 
-_MOST_NODES_TRIED = 3000
-_MOST_GPUS = 64
+_MAX_NODES_TRIED = 3000
+_MAX_GPUS = 64
 _SECTIONS = {Sharing.MPS: "mps", Sharing.TIME_SLICING: "timeSlicing"}
 _UNLESS = "unless another part of the config is unmet"
 _NAME_ANOTHER = (
@@ -64,7 +64,7 @@ def parts_needing_mps(config: Config) -> Iterator[FieldPath]:
 
 def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> bool:
     """Return whether some GPU might be partitioned on demand. It is true when in doubt."""
-    samples = SampleNodes(config, flags, models, TrialBudget(_MOST_NODES_TRIED))
+    samples = SampleNodes(config, flags, models, TrialBudget(_MAX_NODES_TRIED))
     nodes = samples.with_device(SampleScope.ANY_GPUS, resource="", name="")
     try:
         return any(
@@ -84,7 +84,7 @@ class _Check:
         self._flags = flags
         self._models = models
         self.failures: dict[FieldPath, _Failure] = {}
-        self._budget = TrialBudget(_MOST_NODES_TRIED)
+        self._budget = TrialBudget(_MAX_NODES_TRIED)
         self._nodes = SampleNodes(config, flags, models, self._budget)
         self._failing_scopes: set[SampleScope] = set()
         self._has_one_gpu = _leaves_one_gpu(config.rules)
@@ -195,7 +195,7 @@ class _Check:
         self, node: SampleNode, entry: Replication, earlier: Sequence[Replication]
     ) -> _Failure | None:
         if isinstance(entry.devices, int):
-            entry = replace(entry, devices=min(entry.devices, _MOST_GPUS))
+            entry = replace(entry, devices=min(entry.devices, _MAX_GPUS))
         gpus = entry.devices if isinstance(entry.devices, int) else 1
         self._budget.spend(gpus - 1 + len(earlier))
         acting = (_as_it_acts(it, node.gpu, entry, self._has_one_gpu) for it in earlier)
@@ -239,7 +239,7 @@ def _leaves_one_gpu(rules: Sequence[GpuRule]) -> bool:
 
 
 def _fewest_devices(entry: Replication) -> int:
-    return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MOST_GPUS)
+    return min(len(entry.devices) if isinstance(entry.devices, tuple) else entry.devices or 1, _MAX_GPUS)
 
 
 def _most_certain(findings: Iterable[ValidationFinding]) -> list[ValidationFinding]:
@@ -261,7 +261,7 @@ def _as_it_acts(earlier: Replication, gpu: Gpu, entry: Replication, is_alone: bo
         index, _, place = first_name.partition(":")
         if not index.isdecimal() or (gpu.partitions and not place):
             return None
-        most_ahead = gpu.index * MOST_PARTITIONS + int(place) if place else gpu.index
+        most_ahead = gpu.index * MAX_PARTITIONS + int(place) if place else gpu.index
         return replace(earlier, devices=None) if most_ahead < earlier.devices else None
     if earlier.devices is None:
         return earlier

@@ -62,8 +62,8 @@ _NOT_OF_THE_MODEL = re.compile(
 )
 # Only a loop can make a selector too slow to try on hundreds of devices.
 _LOOP = re.compile(r"\.\s*(all|exists\w*|map|filter|transform\w+|sortBy|range)\s*\(")
-_MOST_CACHED = 1024
-_MOST_GPUS_TRIED = 500
+_MAX_CACHED = 1024
+_MAX_GPUS_TRIED = 500
 
 
 class SampleDevices:
@@ -75,8 +75,8 @@ class SampleDevices:
     def __init__(self, models: Sequence[Gpu], selectors: Selectors) -> None:
         self._models = models
         self._selectors = selectors
-        self._matching = lru_cache(_MOST_CACHED)(self._evaluate)
-        self._conceivable = lru_cache(_MOST_CACHED)(self._offers_of_best_gpus)
+        self._matching = lru_cache(_MAX_CACHED)(self._evaluate)
+        self._conceivable = lru_cache(_MAX_CACHED)(self._offers_of_best_gpus)
 
     def conceivable(self, subrequest: SubRequest) -> list[DeviceOffer]:
         """Return devices at least as good as any that the request can get, or raise `OutOfTrials`."""
@@ -124,7 +124,7 @@ class SampleDevices:
         if DRIVER_NAME not in facts.get("driver", [DRIVER_NAME]):
             return []
         # Lists of products, architectures and profiles multiply.
-        budget, gpus = TrialBudget(_MOST_GPUS_TRIED), []
+        budget, gpus = TrialBudget(_MAX_GPUS_TRIED), []
         for gpu in in_every_form(self._best_gpus(facts)):
             budget.spend(1)
             gpus.append(gpu)

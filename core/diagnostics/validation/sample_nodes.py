@@ -20,7 +20,7 @@ from core.node.config_manager import ConfigFlags, EffectiveConfig, choose_servin
 from core.node.inventory import NodeDevice
 
 PROFILE_NAME = re.compile(r"(?P<slices>[0-9]{1,2})g\.(?P<gigabytes>[0-9]{1,4})gb([-+][a-z.]+)?")
-MOST_PARTITIONS = 8
+MAX_PARTITIONS = 8
 RECENT_DRIVER = DriverInfo(version=None, cuda_version=None, epoch="")
 
 _BOUNDLESS_BYTES = 2**60
@@ -30,7 +30,7 @@ _ANY_PROFILE = MigProfile(
     compute_slices=1,
     memory_slices=1,
     starts=(0,),
-    most=MOST_PARTITIONS,
+    most=MAX_PARTITIONS,
     memory_bytes=_BOUNDLESS_BYTES,
     multiprocessors=1,
 )
@@ -246,7 +246,7 @@ class SampleNodes:
         for gpu, profile in ((it, profile) for it in gpus for profile in it.mig_profiles):
             # With several, some are left after an earlier entry has taken one.
             sizes = (
-                {min(int(place) + 1, MOST_PARTITIONS)}
+                {min(int(place) + 1, MAX_PARTITIONS)}
                 if place
                 else {1, profile.most if self._takes_some_partitions else 1}
             )

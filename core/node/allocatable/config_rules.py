@@ -35,9 +35,9 @@ from core.node.config_manager import EffectiveConfig, matches
 from core.node.inventory import NodeDevice
 
 # The kubelet takes a resource's whole list in one message of at most 4 MiB.
-_MOST_PLUGIN_DEVICES = 60_000
+_MAX_PLUGIN_DEVICES = 60_000
 # Each replica may have to be a device of its own, which the scheduler weighs for every pod.
-_MOST_REPLICA_DEVICES = 2048
+_MAX_REPLICA_DEVICES = 2048
 
 _OffersAndProblems = Iterator[DeviceOffer | Problem]
 """It yields offers, and a problem for each thing that the config asks for and this node cannot do."""
@@ -263,7 +263,11 @@ def _replicated(offer: DeviceOffer, entry: Replication) -> tuple[DeviceOffer, Pr
         problem = _unmet(cause, f"Set replicas to {replicas} or fewer")
     resource = entry.rename or offer.resource
     shared = replace(
-        offer, resource=resource, replicas=replicas, sharing=entry.sharing, one_each=entry.one_each
+        offer,
+        resource=resource,
+        replicas=replicas,
+        sharing=entry.sharing,
+        one_replica_per_container=entry.one_replica_per_container,
     )
     return shared, problem
 
@@ -303,7 +307,7 @@ def _excess(heading: str, group: Sequence[DeviceOffer]) -> tuple[int, Problem] |
 
     Too long a list would cost the node every GPU of the resource, so it is cut down instead.
     """
-    most = _MOST_REPLICA_DEVICES if group[0].serving_api is ServingApi.DRA else _MOST_PLUGIN_DEVICES
+    most = _MAX_REPLICA_DEVICES if group[0].serving_api is ServingApi.DRA else _MAX_PLUGIN_DEVICES
     total, shared = sum(offer.replicas for offer in group), sum(offer.shared for offer in group)
     if total <= most or not shared:
         return None

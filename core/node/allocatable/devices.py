@@ -41,7 +41,7 @@ class AllocatableDevices:
     injection: DeviceInjection = field(default_factory=DeviceInjection)
     unservable: frozenset[str] = frozenset()
     """These withheld devices are healthy, but the host cannot put them into a container."""
-    held_units: frozenset[str] = frozenset()
+    held_device_ids: frozenset[str] = frozenset()
     """These are the device-plugin IDs that pods hold of devices that are healthy but withheld."""
     taken: Mapping[str, SharesTaken] = field(default_factory=dict)
     """This says by device name what claims hold of each shared device."""
@@ -89,7 +89,7 @@ class AllocatableDevices:
     def has_replica_devices(self, offer: DeviceOffer) -> bool:
         return offer.shared and offer.sharing is not Sharing.MEMORY
 
-    def units(self) -> dict[str, list[PluginDevice]]:
+    def plugin_devices(self) -> dict[str, list[PluginDevice]]:
         """Return the devices for the kubelet's ListAndWatch, by resource.
 
         A withheld device is listed as unhealthy, so that the node's capacity shows what is intended. Those
@@ -100,7 +100,7 @@ class AllocatableDevices:
         for offer in self.offers:
             if offer.serving_api is ServingApi.DEVICE_PLUGIN and (uuid := offer.device.uuid):
                 healthy, numa_node = offer.device.name not in self.withheld, offer.device.gpu.numa_node
-                ids = (id for id in plugin_device_ids(uuid, offer.replicas) if id not in self.held_units)
+                ids = (id for id in plugin_device_ids(uuid, offer.replicas) if id not in self.held_device_ids)
                 resources[offer.resource] += [PluginDevice(id, healthy, numa_node) for id in ids]
         return dict(resources)
 

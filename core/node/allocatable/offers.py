@@ -28,7 +28,7 @@ class DeviceOffer:
     replicas: int = 1
     """For a device that is shared by memory, this is the most claims that it can serve."""
     sharing: Sharing = Sharing.TIME_SLICING
-    one_each: bool = False
+    one_replica_per_container: bool = False
     """If it is true, a container may not ask for several replicas."""
     on_demand: bool = False
     """If it is true, a prepare may create the MIG partition, and switch the GPU's MIG mode."""
@@ -70,7 +70,7 @@ def by_heading(offers: Sequence[DeviceOffer]) -> dict[str, list[DeviceOffer]]:
     return groups
 
 
-def outcome(offers: Sequence[DeviceOffer]) -> str:
+def summarize_offers(offers: Sequence[DeviceOffer]) -> str:
     """Summarize the offers, as in "nvidia.com/gpu: 1 card x 4 = 4; DRA: 2 cards".
 
     The wording is fixed, since scenario steps compare the whole text.

@@ -19,11 +19,11 @@ from fractions import Fraction
 from typing import assert_never
 
 from core.model.checkpoint import DeviceHold, DeviceKind
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.model.config import Sharing
 from core.model.gpu import DriverInfo, Gpu
 from core.model.quantity import MEBIBYTE, whole_mebibytes
-from core.model.releases import ALWAYS_FIT_ONE_SLICE, WRONG_DEVICE_CHECKED, Release, SliceSupport
+from core.model.releases import SAFE_DEVICES_PER_SLICE, WRONG_DEVICE_CHECKED, Release, SliceSupport
 from core.model.resource_slice import (
     PLACEHOLDER,
     SHARES,
@@ -41,7 +41,7 @@ from core.node.inventory import NodeDevice
 
 _LONGEST_STRING_BYTES = 64
 # This counts attributes and capacities together. One device with more gets its whole slice rejected.
-_MOST_ENTRIES = 32
+_MAX_ENTRIES = 32
 _SLICE_CAPACITY = "memorySlice"
 
 _ZERO, _ONE = Fraction(0), Fraction(1)
@@ -95,7 +95,7 @@ def within_entry_limit(device: Device) -> Device:
 
     Only the biggest MIG partition has, when it is shared, and it spans all memory slices anyway.
     """
-    if len(device.attributes) + len(device.capacity) <= _MOST_ENTRIES:
+    if len(device.attributes) + len(device.capacity) <= _MAX_ENTRIES:
         return device
     kept = [name for name in device.capacity if not name.startswith(_SLICE_CAPACITY)]
     return replace(
@@ -160,7 +160,7 @@ class SharesTaken:
 def taken_by(holds: Iterable[DeviceHold]) -> dict[str, SharesTaken]:
     """Return what is taken of each shared device that any claim holds, by the device's name."""
     by_device = defaultdict[str, list[DeviceHold]](list)
-    for hold in (hold for hold in holds if hold.is_claims_share):
+    for hold in (hold for hold in holds if hold.is_dra_share):
         by_device[hold.device].append(hold)
     return {
         device: SharesTaken(
@@ -244,15 +244,15 @@ def scheduler_checks_wrong_device(
     major, minor, *_ = support.release
     kubelet = kubelet_release()
     oldest = max((major, minor - 1, 0), kubelet) if kubelet else support.release
-    return any(map(WRONG_DEVICE_CHECKED.mended_in, (support.release, oldest)))
+    return any(map(WRONG_DEVICE_CHECKED.fixed_in, (support.release, oldest)))
 
 
 def placeholders_needed(devices: Sequence[Device]) -> int:
     """Return how many must lead each slice: as many as one request could get, or none if all are alike."""
     if all(it.capacity == devices[0].capacity and not (it.shareable or it.counters) for it in devices):
-        return 0 if len(devices) <= ALWAYS_FIT_ONE_SLICE else MOST_DEVICES
+        return 0 if len(devices) <= SAFE_DEVICES_PER_SLICE else MAX_DEVICES
     # That scheduler may give one request several shares of a device, so each share counts.
-    return min(sum(int(device.capacity.get(SHARES, 1)) for device in devices), MOST_DEVICES)
+    return min(sum(int(device.capacity.get(SHARES, 1)) for device in devices), MAX_DEVICES)
 
 
 def with_placeholders(

@@ -68,7 +68,7 @@ class GpuSettingsReconciler:
             if (problem := self._apply(device, target, target in wanted))
         ]
         if all(problem.code is Code.TIME_SLICE_UNSUPPORTED for problem in problems):
-            self._prepared_claims.amend(device.gpu.uuid, lambda hold: hold if hold.has_resources else None)
+            self._prepared_claims.amend(device.gpu.uuid, lambda hold: hold if hold.needs_teardown else None)
         return problems
 
     def _apply(self, device: NodeDevice, target: Setting, is_wanted: bool) -> Problem | None:
@@ -84,7 +84,7 @@ class GpuSettingsReconciler:
             # A partition that someone has made by hand meanwhile keeps the mode on.
             elif is_wanted or not self._backend.partitions(device.gpu.uuid):
                 self._backend.set_mig_mode(device.gpu.uuid, target is MigMode.ON)
-                self._discovery.look_at(device.gpu.uuid)  # The GPU's minor may have changed.
+                self._discovery.refresh_gpu(device.gpu.uuid)  # The GPU's minor may have changed.
         except NotSupported as error:
             return self._unsupported(device, target, error.problem)
         except (GpuCallFailed, MigModeStuck) as error:
@@ -112,7 +112,9 @@ class GpuSettingsReconciler:
 
 def _target_settings(holds: Iterable[DeviceHold]) -> list[Setting]:
     """Return, for each setting that was changed, what a holder still needs, or else its original value."""
-    changes = [(not hold.released or hold.made, change) for hold in holds for change in hold.changes]
+    changes = [
+        (not hold.released or hold.created_on_demand, change) for hold in holds for change in hold.changes
+    ]
     originals = {type(change.original): change.original for _, change in changes}
     wanted = {type(change.wanted): change.wanted for needed, change in changes if needed}
     return sorted((originals | wanted).values(), key=lambda setting: _SETTING_ORDER.get(setting, 0))
@@ -302,7 +304,7 @@ class DeviceConfigurator:
         problems = []
         for checkpoint, hold in self._prepared_claims.distinct_holds_on(uuid):
             try:
-                if hold.released and hold.has_resources:
+                if hold.released and hold.needs_teardown:
                     self._tear_down(checkpoint, hold)
             except GpudraError as error:
                 problems.append(error.problem)
@@ -385,9 +387,9 @@ class DeviceConfigurator:
             self._mps.stop(hold.mps.daemon)
         # If a live holder has the place, this hold is stale, and the partition there is not its own.
         live = (it for it in others if it.uuid == hold.uuid and not (it.released or it.admin_access))
-        if not any(overlap(it.slices, hold.slices) for it in live):
+        if not any(overlap(it.memory_slices, hold.memory_slices) for it in live):
             HANDLERS[hold.kind].tear_down(self._backend, self._discovery.inventory, hold)
-        settings_only = replace(hold, made=False, mps=None) if hold.changes else None
+        settings_only = replace(hold, created_on_demand=False, mps=None) if hold.changes else None
         self._prepared_claims.amend(hold.uuid, lambda it: settings_only if it == hold else it)
 
 

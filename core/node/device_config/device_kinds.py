@@ -101,7 +101,7 @@ class WholeGpuHandler:
         return (ComputeMode.DEFAULT,), warnings
 
     def waits_for(self, released: DeviceHold) -> bool:
-        return released.obstructs
+        return released.blocks_other_holders
 
     def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
         return False
@@ -144,13 +144,13 @@ class MigDeviceHandler:
 
     def waits_for(self, released: DeviceHold) -> bool:
         # A released partition that is gone leaves only the MIG mode, which another partition can take over.
-        return released.has_resources
+        return released.needs_teardown
 
     def must_create(self, backend: GpuBackend, device: NodeDevice) -> bool:
         return _existing_partition(backend, device) is None
 
     def set_up(self, backend: GpuBackend, device: NodeDevice, hold: DeviceHold) -> MigPartition:
-        if hold.made:
+        if hold.created_on_demand:
             return backend.create_partition(hold.uuid, device.mig_placement)
         if (partition := _existing_partition(backend, device)) and partition.uuid:
             return partition
@@ -164,7 +164,7 @@ class MigDeviceHandler:
         return backend.partition_edits(device.gpu, partition)
 
     def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
-        if hold.made and (placement := inventory.find(hold.device).placement):
+        if hold.created_on_demand and (placement := inventory.find(hold.device).placement):
             backend.destroy_partition(hold.uuid, placement)
 
 

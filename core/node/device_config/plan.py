@@ -199,7 +199,7 @@ def plan_claim(
         is_multi_user = plan.mps and isinstance(requested, MpsConfig) and requested.multi_user
         if is_multi_user and (why := why_no_multi_user(driver)):
             raise refusal(why)
-        if (memory := claim.asked(allocated, "memory")) and not _caps_memory(plan):
+        if (memory := claim.requested_amount(allocated, "memory")) and not _caps_memory(plan):
             plan = replace(plan, warnings=(*plan.warnings, _memory_not_capped(plan, memory)))
         plans.append(plan)
     _require_one_daemon_each(plans)
@@ -356,7 +356,7 @@ def require_free(plan: DevicePlan, holds: Iterable[tuple[ClaimCheckpoint, Device
     # What a hold must be like for this claim to share its device.
     compatible = (True, plan.device.name, plan.mps) if plan.allocated.shared else None
     for checkpoint, hold in holds:
-        if hold.admin_access or not overlap(hold.slices, plan.device.slices):
+        if hold.admin_access or not overlap(hold.memory_slices, plan.device.memory_slices):
             continue
         if hold.released and not HANDLERS[plan.device.kind].waits_for(hold):
             continue

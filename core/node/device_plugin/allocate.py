@@ -51,12 +51,12 @@ class DevicePluginService:
     """Answers the kubelet from the current `AllocateTable`, without calling a GPU or writing a file."""
 
     def __init__(self) -> None:
-        self.counter = AllocateTable()
+        self.allocate_table = AllocateTable()
 
     def prefer(
         self, resource: str, available: Sequence[str], required: Sequence[str], size: int
     ) -> Sequence[str]:
-        table = self.counter
+        table = self.allocate_table
         offers = {uuid: gpu.offer for uuid, gpu in table.gpus.items()}
         # A container can reach only one MPS daemon, so its replicas should all be of one device.
         one_daemon = size > 1 and any(offer.mps for offer in offers.values() if offer.resource == resource)
@@ -64,7 +64,7 @@ class DevicePluginService:
         return preferred_allocation(available, required, size, offers, policy)
 
     def allocate(self, resource: str, device_ids: Sequence[str]) -> ContainerAllocation:
-        table = self.counter
+        table = self.allocate_table
         gpus = {gpu_of(device_id): _prepared_device(table, resource, device_id) for device_id in device_ids}
         if len(device_ids) > 1:
             _require_combinable([gpu.offer for gpu in gpus.values()], len(device_ids))
@@ -75,7 +75,7 @@ class DevicePluginService:
 
 def _require_combinable(offers: Sequence[DeviceOffer], count: int) -> None:
     asked = f"The container asks for {count} of the shared {offers[0].resource}"
-    if any(offer.one_each for offer in offers):
+    if any(offer.one_replica_per_container for offer in offers):
         raise Refusal(
             Code.TOO_MANY_REPLICAS,
             f"{asked}; the most is 1",

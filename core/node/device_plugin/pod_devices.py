@@ -22,15 +22,15 @@ class PodDeviceTracker:
         self._setup = setup
         self._triggers = triggers
         self._has_answered = False
-        self.assignments: Sequence[PodDevice] = ()
+        self.pod_devices: Sequence[PodDevice] = ()
 
     def refresh(self) -> None:
         """Ask the kubelet, unless it is known that no pod can have a device of the device-plugin API."""
         offers = plan.offers.values() if (plan := self._setup.plan) else ()
         uses_device_plugin = any(it.serving_api is ServingApi.DEVICE_PLUGIN for it in offers)
-        if not self._has_answered or self.assignments or uses_device_plugin:
+        if not self._has_answered or self.pod_devices or uses_device_plugin:
             with suppress(Unreachable):
-                before, self.assignments = self.assignments, tuple(self._kubelet.assignments())
+                before, self.pod_devices = self.pod_devices, tuple(self._kubelet.pod_devices())
                 self._has_answered = True
-                if self.assignments != before:
-                    self._triggers.fire(Trigger.HOLDERS)
+                if self.pod_devices != before:
+                    self._triggers.fire(Trigger.POD_DEVICES)

@@ -15,8 +15,8 @@ from core.model.gpu import NVSWITCH, Gpu
 from core.node.allocatable.offers import DeviceOffer
 
 # This is enough to try every group on a node of up to 12 GPUs. Beyond it, groups are grown from a few seeds.
-_MOST_GROUPS = 1000
-_MOST_SEEDS = 16
+_MAX_GROUPS = 1000
+_MAX_SEEDS = 16
 
 # These score how close two GPUs are. One NVLink outweighs any PCIe route.
 _PER_NVLINK = 100
@@ -140,14 +140,14 @@ def _cost(group: _Group, closeness: _Closeness) -> tuple[int, list[int]]:
 
 def _candidates(closeness: _Closeness, free: int, start: _Group, wanted: int) -> Iterable[_Group]:
     """Return every possible group if they are few, or else groups grown from the most promising seeds."""
-    if wanted == 1 or (comb(free, wanted) <= _MOST_GROUPS and free <= 2 * _MOST_SEEDS):
+    if wanted == 1 or (comb(free, wanted) <= _MAX_GROUPS and free <= 2 * _MAX_SEEDS):
         return combinations(range(free), wanted)
 
     def seed_rank(seed: int) -> tuple[int, int, list[int]]:
         nearest = sorted(closeness[seed][:free], reverse=True)
         return -sum(closeness[seed][free:]), -sum(nearest[: wanted - 1]), nearest[wanted - 1 :]
 
-    seeds = sorted(range(free), key=seed_rank)[:_MOST_SEEDS]
+    seeds = sorted(range(free), key=seed_rank)[:_MAX_SEEDS]
     return sorted({_grow(seed, closeness, free, start, wanted) for seed in seeds})
 
 

@@ -46,7 +46,7 @@ class OfferPlan:
     servable: frozenset[str]
     """These name the devices that neither a fault nor the host keeps from pods."""
     host: HostInputs | None
-    assignments: Sequence[PodDevice]
+    pod_devices: Sequence[PodDevice]
     dra_served: bool
 
     def gpus_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
@@ -175,10 +175,10 @@ class GpuSetupQueue:
         self.outcomes: Mapping[str, Mapping[str, OfferOutcome]] = {}
         """The keys are the GPU's UUID, and then the device's name. The mapping is replaced whole."""
 
-    def order(self, plan: OfferPlan) -> None:
+    def submit(self, plan: OfferPlan) -> None:
         if plan != self.plan:
             before, self.plan = self.plan, plan
-            self._triggers.fire(Trigger.PLAN, plan.gpus_changed_since(before))
+            self._triggers.fire(Trigger.GPU_SETUP_QUEUED, plan.gpus_changed_since(before))
 
     def is_waiting(self, uuid: str) -> bool:
         """Return whether something on the GPU waits for its holders to end, or for another try."""
@@ -193,7 +193,7 @@ class GpuSetupQueue:
         # What is about to be taken down must not be allocated, even if the plan changes back meanwhile.
         before = self.outcomes.get(uuid, {})
         self._report(uuid, {name: it for name, it in before.items() if _is_current(it, offers.get(name))})
-        waiting = self._reservations.reconcile(uuid, offers, plan.assignments, plan.dra_served)
+        waiting = self._reservations.reconcile(uuid, offers, plan.pod_devices, plan.dra_served)
         ready = [it for name, it in offers.items() if name in plan.servable and name not in waiting]
         to_prepare = [it for it in ready if it.serving_api is ServingApi.DEVICE_PLUGIN]
         prepared = self._plugin_preparer.prepare(uuid, to_prepare, plan.host)
@@ -206,7 +206,7 @@ class GpuSetupQueue:
             if outcomes == self.outcomes.get(uuid, {}):
                 return
             self.outcomes = {**self.outcomes, uuid: outcomes}
-        self._triggers.fire(Trigger.SET_UP)
+        self._triggers.fire(Trigger.GPU_SETUP_DONE)
 
 
 def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:

@@ -24,7 +24,7 @@ from core.node.device_config.configurator import DeviceConfigurator, GpuSettings
 from core.node.device_config.device_kinds import HANDLERS
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import GpuPod, NodeView, ResourceSlices
+from core.ports.cluster import GpuPod, NodeReader, ResourceSlices
 from core.ports.kubelet import PodResources
 
 Offers = Mapping[str, DeviceOffer]
@@ -73,15 +73,17 @@ class PodUsageCache:
     Each read of the API server takes `not_before`, the time before which a cached answer is too old.
     """
 
-    def __init__(self, kubelet: PodResources, node: NodeView, slices: ResourceSlices, clock: Clock) -> None:
+    def __init__(
+        self, kubelet: PodResources, node: NodeReader, resource_slices: ResourceSlices, clock: Clock
+    ) -> None:
         self._kubelet = kubelet
         self.pods = _SharedRead[Sequence[GpuPod]](node.gpu_pods, clock)
         self.claims = _SharedRead[Sequence[Claim]](node.claims, clock)
-        self.gpus_in_slices = _SharedRead(slices.gpus, clock)
+        self.gpus_in_slices = _SharedRead(resource_slices.gpus, clock)
 
-    def assignments(self) -> Sequence[PodDevice] | None:
+    def pod_devices(self) -> Sequence[PodDevice] | None:
         with suppress(Unreachable):
-            return self._kubelet.assignments()
+            return self._kubelet.pod_devices()
         return None
 
 
@@ -121,13 +123,13 @@ class Reservations:
         return bool(self._closing.get(uuid))
 
     def reconcile(
-        self, uuid: str, offers: Offers, assignments: Sequence[PodDevice], dra_served: bool
+        self, uuid: str, offers: Offers, pod_devices: Sequence[PodDevice], dra_served: bool
     ) -> dict[str, Problem]:
         """Begin and end the GPU's reservations as far as is safe. Return why each waiting offer waits."""
         waiting = {}
         try:
-            if self._unreserved(offers, assignments):
-                self._adopt(self._unreserved(offers, self._pod_usage.assignments() or ()))
+            if self._unreserved(offers, pod_devices):
+                self._adopt(self._unreserved(offers, self._pod_usage.pod_devices() or ()))
         except GpudraError as error:
             return {name: _waits_for_answer(offer, error.problem) for name, offer in offers.items()}
         read_error = self._end_outdated(uuid, offers)
@@ -142,16 +144,16 @@ class Reservations:
                 waiting[name] = _waits_for(offer, holder + unsure)
         return waiting
 
-    def _unreserved(self, offers: Offers, assignments: Sequence[PodDevice]) -> list[DeviceOffer]:
+    def _unreserved(self, offers: Offers, pod_devices: Sequence[PodDevice]) -> list[DeviceOffer]:
         """Return the devices that pods hold without a reservation, on the terms on which they hold them.
 
         Another plugin gave them out, or their reservation was lost.
         """
         by_uuid, found = {offer.device.uuid: offer for offer in offers.values()}, {}
-        for held in assignments:
-            offer = by_uuid.get(gpu_of(held.unit))
+        for held in pod_devices:
+            offer = by_uuid.get(gpu_of(held.device_id))
             if offer and not self._prepared_claims.get(reservation_uid(offer)):
-                shared = held.unit != offer.device.uuid
+                shared = held.device_id != offer.device.uuid
                 terms = (
                     offer
                     if shared == offer.shared
@@ -192,13 +194,13 @@ class Reservations:
     def _may_be_held(self, uid: str, closing: _Closing) -> bool:
         # Pods first: one that leaves its init containers between the two reads then shows in the second.
         pods = self._pod_usage.pods(not_before=closing.since + _SETTLING_SECONDS)
-        assignments = self._pod_usage.assignments() or ()
+        pod_devices = self._pod_usage.pod_devices() or ()
         if closing.possible_holders is None:
             closing.possible_holders = {pod.ref for pod in pods}
         # A kubelet that is restarting lists no pods, or only those that it knows of so far.
-        listed = {(held.namespace, held.pod) for held in assignments}
+        listed = {(held.namespace, held.pod) for held in pod_devices}
         hidden = {it.ref for it in pods if it.has_init_gpus or (it.ref.namespace, it.ref.name) not in listed}
-        held = {_UID_PREFIX + gpu_of(assignment.unit) for assignment in assignments}
+        held = {_UID_PREFIX + gpu_of(assignment.device_id) for assignment in pod_devices}
         return bool(closing.possible_holders & hidden) or uid in held
 
     def _begin(self, offer: DeviceOffer, offers: Offers, dra_served: bool) -> str | None:
@@ -279,7 +281,7 @@ class Reservations:
             changes=changes,
             shared=offer.shared,
             resource=offer.resource,
-            slices=device.slices,
+            memory_slices=device.memory_slices,
             mps=offer.mps,
         )
         earlier = self._prepared_claims.get(uid)
@@ -306,13 +308,13 @@ def _blocks(checkpoint: ClaimCheckpoint, hold: DeviceHold, offer: DeviceOffer, o
     if hold.released:
         return (
             offer.serving_api is ServingApi.DEVICE_PLUGIN
-            and hold.obstructs
-            and overlap(hold.slices, offer.device.slices)
+            and hold.blocks_other_holders
+            and overlap(hold.memory_slices, offer.device.memory_slices)
         )
     if hold.admin_access or _matches_offer(checkpoint, hold, offers):
         return False
     of_the_other_api = bool(hold.resource) != (offer.serving_api is ServingApi.DEVICE_PLUGIN)
-    return of_the_other_api or overlap(hold.slices, offer.device.slices)
+    return of_the_other_api or overlap(hold.memory_slices, offer.device.memory_slices)
 
 
 def _any_allocated(claims: Sequence[Claim], gpu: str) -> bool:

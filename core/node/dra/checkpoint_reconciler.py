@@ -111,9 +111,13 @@ class CheckpointReconciler:
     def _has_its_partitions(self, uuid: str) -> bool:
         """Ask the GPU whether the partitions created for claims still exist: the inventory omits them."""
         holds = self._prepared_claims.distinct_holds_on(uuid)
-        if made := {hold.slices for _, hold in holds if hold.made and not hold.released}:
+        if created_on_demand := {
+            hold.memory_slices for _, hold in holds if hold.created_on_demand and not hold.released
+        }:
             with suppress(GpudraError):
-                return made <= {it.placement.span for it in self._backend.partitions(uuid) if it.uuid}
+                return created_on_demand <= {
+                    it.placement.span for it in self._backend.partitions(uuid) if it.uuid
+                }
         return True
 
     def _restore(self, uuid: str) -> list[Problem]:
@@ -124,7 +128,7 @@ class CheckpointReconciler:
                 problems += self._restore_claim(uid)
             else:
                 self._spanning.add(uid)
-                self._triggers.fire(Trigger.RESTORE)
+                self._triggers.fire(Trigger.MULTI_GPU_RESTORE)
         return problems
 
     def _restore_claim(self, uid: str) -> list[Problem]:

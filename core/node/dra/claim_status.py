@@ -67,7 +67,7 @@ class DeviceStatusCache:
         needs_gpu = _lacks_partition(query) or _lacks_time_slice(query)
         if device and needs_gpu and not inventory.must_be_closed(device):
             self._queries[device.gpu.uuid] = [*self._unanswered(device.gpu.uuid), (query, device)]
-            self._triggers.fire(Trigger.STATUS_QUERY, [device.gpu.uuid])
+            self._triggers.fire(Trigger.CLAIM_STATUS_QUERY, [device.gpu.uuid])
         else:
             query.is_answered = True
         return query
@@ -111,7 +111,7 @@ def _as_recorded(hold: DeviceHold, device: NodeDevice | None, inventory: Invento
     return DeviceStatus(
         hold.device,
         hold.uuid,
-        is_partition=hold.slices is not None,
+        is_partition=hold.memory_slices is not None,
         partition_uuid=device.uuid if device and device.placement else None,
         product_name=device.gpu.product_name if device else None,
         profile=device.placement.profile.name if device and device.placement else None,

@@ -220,7 +220,7 @@ class ClaimPreparer:
             return None
         # The first release did not record which replica or shares a claim has.
         live = (
-            replace(hold, allocated=it.device, shares=claim.shares_named(it)) if it.shared else hold
+            replace(hold, allocated=it.device, shares=claim.requested_shares(it)) if it.shared else hold
             for hold, (it, _) in zip(earlier.live_holds, devices, strict=True)
         )
         released = (hold for hold in earlier.holds if hold.released)
@@ -269,12 +269,12 @@ class ClaimPreparer:
             admin_access=allocated.admin_access,
             changes=tuple(self._gpu_settings.intend(device, setting) for setting in plan.settings),
             shared=allocated.shared,
-            slices=device.slices,
-            made=plan.on_demand and self._configurator.must_create(device),
+            memory_slices=device.memory_slices,
+            created_on_demand=plan.on_demand and self._configurator.must_create(device),
             mps=plan.mps,
             own_limits=plan.own_limits,
             allocated=allocated.device if allocated.shared else None,
-            shares=claim.shares_named(allocated) if allocated.shared else None,
+            shares=claim.requested_shares(allocated) if allocated.shared else None,
         )
 
     def _warn_or_refuse(self, claim: Claim, problems: Sequence[Problem]) -> None:

@@ -16,7 +16,7 @@ from core.node.config_manager import ConfigManager
 from core.node.inventory import Withdrawal
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import NodeView, ResourceSlices
+from core.ports.cluster import NodeReader, ResourceSlices
 
 _LONGEST_RETRY_SECONDS = 300
 
@@ -34,7 +34,7 @@ class ShareCounter:
         self,
         advertisement: AdvertisementReconciler,
         prepared_claims: PreparedClaims,
-        node: NodeView,
+        node: NodeReader,
         clock: Clock,
         triggers: Triggers,
     ) -> None:
@@ -71,7 +71,7 @@ class ShareCounter:
         if not self._unprepared:
             self._retry = BackOff()
         if self._unprepared != before:
-            self._triggers.fire(Trigger.SHARES)
+            self._triggers.fire(Trigger.SHARE_COUNTS)
 
     def seconds_until_due(self) -> float | None:
         return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
@@ -79,7 +79,7 @@ class ShareCounter:
     def _read_claims(self) -> dict[str, list[DeviceHold]]:
         checkpoints = self._prepared_claims.checkpoints()
         claims = self._node.claims(
-            but=[checkpoint.claim for checkpoint in checkpoints if _is_complete(checkpoint)]
+            excluding=[checkpoint.claim for checkpoint in checkpoints if _is_complete(checkpoint)]
         )
         found = {claim.ref.uid: holds for claim in claims if (holds := list(_shared_holds(claim)))}
         for uid in (checkpoint.claim.uid for checkpoint in checkpoints if not _is_complete(checkpoint)):
@@ -90,12 +90,12 @@ class ShareCounter:
 
 def _is_complete(checkpoint: ClaimCheckpoint) -> bool:
     """Return whether the checkpoint says which replicas or shares its claim has."""
-    return all(hold.allocated for hold in checkpoint.holds if hold.is_claims_share)
+    return all(hold.allocated for hold in checkpoint.holds if hold.is_dra_share)
 
 
 def _shared_holds(claim: Claim) -> Iterator[DeviceHold]:
     for it in (device for device in claim.devices if device.shared):
-        shares = claim.shares_named(it)
+        shares = claim.requested_shares(it)
         yield DeviceHold(without_replica(it.device), uuid="", shared=True, allocated=it.device, shares=shares)
 
 
@@ -111,7 +111,7 @@ def _completed(checkpoint: ClaimCheckpoint, known: Sequence[DeviceHold]) -> Clai
         return replace(hold, allocated=found.allocated, shares=found.shares)
 
     return replace(
-        checkpoint, holds=tuple(completed(it) if it.is_claims_share else it for it in checkpoint.holds)
+        checkpoint, holds=tuple(completed(it) if it.is_dra_share else it for it in checkpoint.holds)
     )
 
 
@@ -122,14 +122,14 @@ class ResourceSlicePublisher:
         self,
         advertisement: AdvertisementReconciler,
         config_manager: ConfigManager,
-        census: ShareCounter,
+        share_counter: ShareCounter,
         published: PublishedGpus,
         slices: ResourceSlices,
         clock: Clock,
     ) -> None:
         self._advertisement = advertisement
         self._config_manager = config_manager
-        self._census = census
+        self._share_counter = share_counter
         self._published = published
         self._slices = slices
         self._clock = clock
@@ -163,7 +163,7 @@ class ResourceSlicePublisher:
                 self._write(self._counted(allocatable))
 
     def _counted(self, allocatable: AllocatableDevices) -> AllocatableDevices:
-        taken = self._census.taken() if allocatable.has_shared_devices else allocatable.taken
+        taken = self._share_counter.taken() if allocatable.has_shared_devices else allocatable.taken
         if taken is None:
             # The other GPUs must not wait, least of all a faulty one that is to be withdrawn.
             return replace(allocatable, offers=tuple(it for it in allocatable.offers if not it.shared))

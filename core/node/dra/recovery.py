@@ -26,8 +26,8 @@ from core.ports.kubelet import PodResources
 from core.ports.storage import CdiSpecs
 
 # Most claims end sooner, and cost no read. The kubelet's own cleanup runs five times meanwhile.
-LOOK_EVERY_SECONDS = 300
-_MOST_READS_AT_ONCE = 20
+ORPHAN_CHECK_SECONDS = 300
+_MAX_READS_AT_ONCE = 20
 _CLAIM_GONE = (Code.CLAIM_NOT_FOUND, Code.CLAIM_NOT_ALLOCATED)
 _NO_BACKUPS = "Nothing is needed now. Do not restore the agent's files from a backup"
 
@@ -43,7 +43,7 @@ class _OrphanQueue:
 
     def add(self, checkpoint: ClaimCheckpoint) -> None:
         self._checkpoints[checkpoint.claim.uid] = checkpoint
-        self._triggers.fire(Trigger.PLAN, [checkpoint.live_holds[0].uuid])
+        self._triggers.fire(Trigger.GPU_SETUP_QUEUED, [checkpoint.live_holds[0].uuid])
 
     def on_gpu(self, uuid: str) -> list[ClaimCheckpoint]:
         # Another thread may add to it meanwhile.
@@ -115,15 +115,15 @@ class OrphanedClaimCollector:
             if checkpoint.live_holds and not checkpoint.is_reservation
         )
         self._watches = {checkpoint.claim.uid: self._watch(checkpoint, now) for checkpoint in held}
-        due = [watch for watch in self._watches.values() if now - watch.checked_at >= LOOK_EVERY_SECONDS]
-        for watch in sorted(due, key=lambda watch: watch.checked_at)[:_MOST_READS_AT_ONCE]:
+        due = [watch for watch in self._watches.values() if now - watch.checked_at >= ORPHAN_CHECK_SECONDS]
+        for watch in sorted(due, key=lambda watch: watch.checked_at)[:_MAX_READS_AT_ONCE]:
             watch.checked_at = now
             try:
                 self._check(watch)
             except GpudraError:
                 watch.was_gone = False
 
-    def free_vanished(self, uuid: str) -> None:
+    def free_orphaned(self, uuid: str) -> None:
         """Free what orphaned claims hold on the GPU. One that cannot be freed waits for the next sweep."""
         for checkpoint in self._orphans.on_gpu(uuid):
             self._orphans.remove(checkpoint)
@@ -139,7 +139,7 @@ class OrphanedClaimCollector:
         checkpoint, was_gone = watch.checkpoint, watch.was_gone
         watch.was_gone = self._is_gone(checkpoint)
         if watch.was_gone:
-            self._kubelet.assignments()  # This raises while the kubelet is down and cannot stop containers.
+            self._kubelet.pod_devices()  # This raises while the kubelet is down and cannot stop containers.
             if was_gone:
                 self._orphans.add(checkpoint)
 
@@ -245,7 +245,7 @@ class CheckpointRecovery:
     def delete_stale_specs(self) -> None:
         """Delete ended claims' specs, and find their checkpoints. It makes no call while there are none."""
         self._leftover_specs.retry()
-        for uid, checkpoint in list(self._in_doubt.items())[:_MOST_READS_AT_ONCE]:
+        for uid, checkpoint in list(self._in_doubt.items())[:_MAX_READS_AT_ONCE]:
             try:
                 # A checkpoint that has been replaced has been prepared or unprepared since.
                 if self._prepared_claims.get(uid) is checkpoint and self._has_ended(checkpoint):
@@ -297,7 +297,7 @@ class CheckpointRecovery:
         for checkpoint in self._prepared_claims.checkpoints():
             uid = checkpoint.claim.uid
             unproven = (
-                it for it in checkpoint.holds if (it.has_resources if it.released else uid not in copies)
+                it for it in checkpoint.holds if (it.needs_teardown if it.released else uid not in copies)
             )
             new_holders = {
                 hold: new_holder

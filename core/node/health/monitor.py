@@ -37,7 +37,7 @@ from core.node.health.transitions import (
 from core.node.health.xids import LEFT_TO_THE_DRIVER, OFF_THE_BUS, HealthRules
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import NodeView
+from core.ports.cluster import NodeReader
 from core.ports.events import EventRecorder, warn_of_new
 from core.ports.gpus import GpuBackend
 from core.ports.storage import HealthFile
@@ -152,7 +152,7 @@ class HealthMonitor:
         discovery: DeviceDiscovery,
         prepared_claims: PreparedClaims,
         backend: GpuBackend,
-        node: NodeView,
+        node: NodeReader,
         recorder: EventRecorder,
         clock: Clock,
         triggers: Triggers,
@@ -177,7 +177,7 @@ class HealthMonitor:
         self._healthy_since: dict[str, float] = {}
         self._closed: frozenset[str] = frozenset()
         self._closed_by_cordon: frozenset[str] = frozenset()
-        self.heard: Counter[tuple[str, int]] = Counter()
+        self.xid_counts: Counter[tuple[str, int]] = Counter()
         """This counts every Xid received, harmless or not, by UUID and number."""
         self.problems: tuple[Problem, ...] = ()
         """These describe the flags and overrides that have no effect."""
@@ -192,24 +192,24 @@ class HealthMonitor:
     def listen(self, timeout_seconds: float) -> Sequence[Xid]:
         """Wait for Xids, and withdraw the GPUs whose Xids count. Return those that count or may count."""
         xids = self._backend.xids(timeout_seconds)
-        self.heard = self.heard + Counter((xid.uuid, xid.number) for xid in xids)
+        self.xid_counts = self.xid_counts + Counter((xid.uuid, xid.number) for xid in xids)
         harmful = [xid for xid in xids if self._counts(xid)]
         for xid in harmful:
             if xid.instance_id is None or xid.number == OFF_THE_BUS:
-                self._withdraw_for_xid(xid, slices=None)
+                self._withdraw_for_xid(xid, memory_slices=None)
             else:
                 self._unlocated.setdefault(xid, self._clock.seconds() + _LOCATING_SECONDS)
         if notable := [xid for xid in xids if xid in harmful or xid.number in LEFT_TO_THE_DRIVER]:
             self._triggers.fire(Trigger.XID, {xid.uuid for xid in notable})
         return notable
 
-    def condemn_unlocated(self) -> None:
+    def withdraw_unlocated(self) -> None:
         """Withdraw the whole of each GPU that has not said in time which of its MIG partitions failed."""
         with self._locating:
             for xid, overdue_at in self._unlocated.copy().items():
                 if overdue_at <= self._clock.seconds():
                     self._unlocated[xid] = inf
-                    self._health_store.set_provisional(xid, self._xid_fault(xid, slices=None))
+                    self._health_store.set_provisional(xid, self._xid_fault(xid, memory_slices=None))
 
     def seconds_until_overdue(self) -> float | None:
         first = min(self._unlocated.copy().values(), default=inf)
@@ -237,7 +237,7 @@ class HealthMonitor:
             self._set_closed(uuid, self._check_readings(uuid))
             if uuid not in self._checked:
                 self._checked.add(uuid)
-                self._triggers.fire(Trigger.PLAN, [uuid])
+                self._triggers.fire(Trigger.GPU_SETUP_QUEUED, [uuid])
 
     def seconds_until_examination(self, uuid: str) -> float:
         """Return the interval of the GPU's health checks, which is shorter while it is withdrawn.
@@ -267,22 +267,22 @@ class HealthMonitor:
         has_recovery_action = self._last_readings(xid.uuid).needs_reset is not None
         return self._rules.counts(xid.number, has_recovery_action)
 
-    def _finish_locating(self, xid: Xid, slices: range | None) -> None:
+    def _finish_locating(self, xid: Xid, memory_slices: range | None) -> None:
         """Withdraw the memory slices that an Xid hit, in place of any provisional fault for it."""
         with self._locating:
-            self._withdraw_for_xid(xid, slices)
+            self._withdraw_for_xid(xid, memory_slices)
             if self._unlocated.pop(xid) == inf:
                 self._health_store.set_provisional(xid, None)
 
-    def _withdraw_for_xid(self, xid: Xid, slices: range | None) -> None:
+    def _withdraw_for_xid(self, xid: Xid, memory_slices: range | None) -> None:
         """Mark these memory slices unhealthy, or the whole GPU if `slices` is None."""
-        fault = self._xid_fault(xid, slices)
+        fault = self._xid_fault(xid, memory_slices)
         self._health_store.amend(xid.uuid, lambda health: with_xid(health, fault))
 
-    def _xid_fault(self, xid: Xid, slices: range | None) -> HealthFault:
-        worst = self._last_readings(xid.uuid)
+    def _xid_fault(self, xid: Xid, memory_slices: range | None) -> HealthFault:
+        peak_readings = self._last_readings(xid.uuid)
         fault = self._boot_and_driver().fault(FaultKind.XID)
-        return replace(fault, xid=xid.number, slices=slices, worst=worst)
+        return replace(fault, xid=xid.number, memory_slices=memory_slices, peak_readings=peak_readings)
 
     def _last_readings(self, uuid: str) -> HealthReadings:
         """Return the GPU's last readings, unless they are from another epoch of the driver.
@@ -307,9 +307,9 @@ class HealthMonitor:
             after = with_readings(
                 without_harmless(before, readings, self._rules), readings, self._boot_and_driver()
             )
-        if after.is_unfit or before.is_unfit:
+        if after.is_unhealthy or before.is_unhealthy:
             self._healthy_since.pop(uuid, None)
-        if after.failures and not after.is_unfit:
+        if after.failures and not after.is_unhealthy:
             now = self._clock.seconds()
             after = after_quiet_period(after, now - self._healthy_since.setdefault(uuid, now))
         if uuid in self._closed and not self._should_stay_closed(uuid, after):
@@ -338,7 +338,7 @@ class HealthMonitor:
 
         A cordoned GPU stays open while it has a holder's settings, which it might otherwise lose.
         """
-        if any(it.slices is None and it.fault_kind is not FaultKind.SILENT for it in health.faults):
+        if any(it.memory_slices is None and it.fault_kind is not FaultKind.SILENT for it in health.faults):
             return True
         if health.cordon is None:
             return False
@@ -351,13 +351,13 @@ class HealthMonitor:
         with self._closing.hold(["all"]):
             self._close_only(self._closed | {uuid} if closed else self._closed - {uuid})
         if not closed:
-            self._discovery.look_at(uuid)
+            self._discovery.refresh_gpu(uuid)
             self._triggers.fire(Trigger.HARDWARE)  # The next discovery begins a new epoch.
 
     def _close_only(self, uuids: frozenset[str]) -> None:
         cordoned = frozenset(uuid for uuid in uuids if self._health_store.of(uuid).cordon is not None)
         if (uuids, cordoned) != (self._closed, self._closed_by_cordon):
-            self._backend.let_go(uuids, undisturbed=cordoned)
+            self._backend.keep_released(uuids, undisturbed=cordoned)
             self._closed, self._closed_by_cordon = uuids, cordoned
 
     def _epoch(self) -> str | None:

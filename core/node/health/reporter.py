@@ -15,7 +15,7 @@ from core.node.device_plugin.pod_devices import PodDeviceTracker
 from core.node.discovery import DeviceDiscovery
 from core.node.inventory import Availability, Withdrawal, availability_by_name, device_availability
 from core.node.prepared_claims import PreparedClaims
-from core.ports.cluster import ClaimReader, NodeView
+from core.ports.cluster import ClaimReader, NodeReader
 from core.ports.events import EventRecorder
 
 
@@ -29,7 +29,7 @@ class HealthReporter:
         advertisement: AdvertisementReconciler,
         holders: PodDeviceTracker,
         claims: ClaimReader,
-        node: NodeView,
+        node: NodeReader,
         recorder: EventRecorder,
     ) -> None:
         self._discovery = discovery
@@ -83,7 +83,11 @@ class HealthReporter:
 
     def _affected_claims(self, fault: Withdrawal) -> Iterator[ClaimCheckpoint]:
         for checkpoint, hold in self._prepared_claims.holds_on(fault.uuid or ""):
-            if checkpoint.claim.namespace and not hold.released and overlap(hold.slices, fault.slices):
+            if (
+                checkpoint.claim.namespace
+                and not hold.released
+                and overlap(hold.memory_slices, fault.memory_slices)
+            ):
                 yield checkpoint
 
     def _pods_of(self, checkpoint: ClaimCheckpoint) -> tuple[ObjectRef, ...]:
@@ -98,9 +102,9 @@ class HealthReporter:
         affected = {
             device.uuid
             for device in devices
-            if device.gpu.uuid == fault.uuid and overlap(device.slices, fault.slices)
+            if device.gpu.uuid == fault.uuid and overlap(device.memory_slices, fault.memory_slices)
         }
-        held = (it for it in self._holders.assignments if gpu_of(it.unit) in {*affected, fault.uuid})
+        held = (it for it in self._holders.pod_devices if gpu_of(it.device_id) in {*affected, fault.uuid})
         unreported = {(it.pod_name, fault.problem) for it in held} - self._reported
         for pod in self._node.gpu_pods() if unreported else ():
             if (NamespacedName.of(pod.ref), fault.problem) in unreported:

@@ -36,8 +36,8 @@ def with_fault(health: GpuHealth, fault: HealthFault) -> GpuHealth:
     """Add a fault. One more on a GPU that is already unhealthy does not count as a new failure."""
     if any(it.is_like(fault) for it in health.faults):
         return health
-    if fault.slices is None and not health.is_unfit:
-        health = replace(health, failures=health.failures + 1, held_back=health.failures > 0)
+    if fault.memory_slices is None and not health.is_unhealthy:
+        health = replace(health, failures=health.failures + 1, awaits_quiet_period=health.failures > 0)
     return replace(health, faults=(*health.faults, fault))
 
 
@@ -45,10 +45,11 @@ def with_xid(health: GpuHealth, fault: HealthFault) -> GpuHealth:
     """Add an Xid's fault. A repeat replaces the first, since only a reset after it proves a recovery."""
     # The driver's request for a reset may have been read a moment before the Xid that explains it arrived.
     reset_request = next(
-        (it for it in health.faults if it.fault_kind is FaultKind.NEEDS_RESET and not fault.slices), None
+        (it for it in health.faults if it.fault_kind is FaultKind.NEEDS_RESET and not fault.memory_slices),
+        None,
     )
     if reset_request:
-        fault = replace(fault, worst=_worse(fault.worst, reset_request.worst))
+        fault = replace(fault, peak_readings=_worse(fault.peak_readings, reset_request.peak_readings))
     faults = tuple(fault if it is reset_request or it.is_like(fault) else it for it in health.faults)
     return with_fault(replace(health, faults=faults), fault)
 
@@ -59,11 +60,11 @@ def with_readings(health: GpuHealth, readings: HealthReadings, now: BootAndDrive
     after = replace(health, faults=remaining)
     if readings.remap_failed:
         after = with_fault(after, now.fault(FaultKind.WORN_OUT))
-    if readings.needs_reset and not after.is_unfit:  # Otherwise an Xid has already said why.
+    if readings.needs_reset and not after.is_unhealthy:  # Otherwise an Xid has already said why.
         after = with_fault(after, now.fault(FaultKind.NEEDS_RESET))
-    faults = tuple(replace(it, worst=_worse(it.worst, readings)) for it in after.faults)
+    faults = tuple(replace(it, peak_readings=_worse(it.peak_readings, readings)) for it in after.faults)
     # A GPU that goes from one fault straight to the next has not failed again.
-    return replace(health if health.is_unfit else after, faults=faults)
+    return replace(health if health.is_unhealthy else after, faults=faults)
 
 
 def without_harmless(health: GpuHealth, readings: HealthReadings, rules: HealthRules) -> GpuHealth:
@@ -73,8 +74,8 @@ def without_harmless(health: GpuHealth, readings: HealthReadings, rules: HealthR
     has_action = readings.needs_reset is not None
     remaining = (it for it in health.faults if it.xid is None or rules.counts(it.xid, has_action))
     after = replace(health, faults=tuple(remaining))
-    if health.is_unfit and not after.is_unfit:
-        return replace(after, failures=max(health.failures - 1, 0), held_back=False)
+    if health.is_unhealthy and not after.is_unhealthy:
+        return replace(after, failures=max(health.failures - 1, 0), awaits_quiet_period=False)
     return after
 
 
@@ -87,8 +88,8 @@ def after_reboot(health: GpuHealth, boot_id: str) -> GpuHealth:
 def after_quiet_period(health: GpuHealth, seconds: float) -> GpuHealth:
     """Return the state of a GPU that has been healthy for this many seconds."""
     if seconds >= _FORGET_FAILURES_SECONDS:
-        return replace(health, failures=0, held_back=False)
-    return replace(health, held_back=False) if seconds >= _backoff_seconds(health) else health
+        return replace(health, failures=0, awaits_quiet_period=False)
+    return replace(health, awaits_quiet_period=False) if seconds >= _backoff_seconds(health) else health
 
 
 def with_overrides(health: GpuHealth, overrides: HealthOverrides) -> GpuHealth:
@@ -115,7 +116,7 @@ def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iter
     """Yield each reason to withdraw the GPU or a part of it. Discovery itself reports a silent GPU."""
     gpu = f"{node} {device}"  # The commands name a GPU this way.
     for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.SILENT):
-        yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.slices)
+        yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.memory_slices)
     if health.cordon is not None:
         cause = (
             f"{device} is cordoned: {health.cordon[:_LONGEST_REASON].rstrip('.') or 'no reason was given'}"
@@ -126,7 +127,7 @@ def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iter
             cause = f"The Node was recreated without the cordon of {device}, which stays in force"
             remedy = f"Run `gpudra cordon {gpu}` to confirm it, or `gpudra uncordon {gpu}`"
             yield Withdrawal(uuid, Problem(Code.CORDON_RESTORED, cause, remedy), _CORDONED)
-    if health.held_back:
+    if health.awaits_quiet_period:
         minutes = _backoff_seconds(health) // 60
         wait = f"it must stay healthy for {minutes} min before use"
         cause = f"{device} has failed {health.failures} times, so {wait}"
@@ -159,13 +160,13 @@ def _has_recovered(fault: HealthFault, readings: HealthReadings, now: BootAndDri
         return readings.remap_failed is False
     if fault.fault_kind is FaultKind.SILENT or fault.xid == OFF_THE_BUS:
         return True  # The GPU has answered, which is proof enough.
-    worst, versions = fault.worst, {fault.driver_version, now.driver_version} - {None}
+    peak_readings, versions = fault.peak_readings, {fault.driver_version, now.driver_version} - {None}
     driver_changed = len(versions) > 1
     return (
         driver_changed
-        or (worst.needs_reset is True and readings.needs_reset is False)
-        or _has_fallen(worst.energy_counter, readings.energy_counter)
-        or _has_fallen(worst.uncorrected_errors, readings.uncorrected_errors)
+        or (peak_readings.needs_reset is True and readings.needs_reset is False)
+        or _has_fallen(peak_readings.energy_counter, readings.energy_counter)
+        or _has_fallen(peak_readings.uncorrected_errors, readings.uncorrected_errors)
     )
 
 
@@ -189,9 +190,9 @@ def _problem(fault: HealthFault, device: str, gpu: str) -> Problem:
     if fault.xid is None:
         return Problem(Code.GPU_NEEDS_RESET, f"The driver asks for {device} to be reset", reset)
     cause = f"{device} reported {describe_xid(fault.xid)}"
-    if slices := fault.slices:
+    if memory_slices := fault.memory_slices:
         remedy = f"Run `gpudra cordon {gpu}`, end its pods, reset it and uncordon it; {or_clear}"
-        return Problem(Code.GPU_XID, f"{cause} in the partition at slice {slices.start}", remedy)
+        return Problem(Code.GPU_XID, f"{cause} in the partition at slice {memory_slices.start}", remedy)
     return Problem(Code.GPU_XID, cause, "Reboot the node" if fault.xid == OFF_THE_BUS else reset)
 
 

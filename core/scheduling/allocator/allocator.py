@@ -14,8 +14,8 @@ from core.model.resource_slice import Pool
 from core.ports.selectors import Selectors
 from core.scheduling.allocator import refusals
 from core.scheduling.allocator.budget import (
-    MOST_SELECTOR_MICROSECONDS,
-    MOST_STEPS,
+    MAX_SELECTOR_MICROSECONDS,
+    MAX_STEPS,
     QUICK_SELECTOR_MICROSECONDS,
     OutOfSteps,
     SearchBudget,
@@ -43,7 +43,7 @@ from core.scheduling.allocator.selector_cache import SelectorBudget, SelectorBud
 _NODES_KEPT = 10_000
 _FAILURES_KEPT = 10_000
 
-_MOST_PLAIN_STEPS = 10_000
+_MAX_PLAIN_STEPS = 10_000
 
 _Rank = tuple[float, int, int, tuple[int, ...]]
 
@@ -62,7 +62,7 @@ class Allocator:
     It caches the results of selectors for each node until the node's pools change. Threads may share one.
     """
 
-    def __init__(self, selectors: Selectors, most_steps: int = MOST_STEPS) -> None:
+    def __init__(self, selectors: Selectors, most_steps: int = MAX_STEPS) -> None:
         self._selectors = selectors
         self._most_steps = most_steps
         self._candidates_by_node: dict[Hashable, CandidateDevices] = {}
@@ -90,7 +90,7 @@ class Allocator:
         quota, pause = effort
         node = Occupancy(self._candidates(pools, reverse), usage)
         selector_budget = SelectorBudget(
-            MOST_SELECTOR_MICROSECONDS if quota else QUICK_SELECTOR_MICROSECONDS, pause
+            MAX_SELECTOR_MICROSECONDS if quota else QUICK_SELECTOR_MICROSECONDS, pause
         )
         outcome: Allocation | Unsatisfiable | SearchGivenUp
         try:
@@ -100,7 +100,7 @@ class Allocator:
             outcome = SearchGivenUp(refusals.too_costly([it.claim for it in claim_specs], error.chain[-1]))
         spent = selector_budget.spent
         if quota and spent > QUICK_SELECTOR_MICROSECONDS and not isinstance(outcome, Allocation):
-            quota.charge(spent / MOST_SELECTOR_MICROSECONDS)
+            quota.charge(spent / MAX_SELECTOR_MICROSECONDS)
         return outcome
 
     def _search(
@@ -154,7 +154,7 @@ def find_fit(
     """
     with suppress(OutOfSteps):
         once_through = sum(request[0].count * len(request[0].free) for request in requests)
-        brief = SearchBudget(min(once_through, _MOST_PLAIN_STEPS), budget.pause)
+        brief = SearchBudget(min(once_through, _MAX_PLAIN_STEPS), budget.pause)
         return Search(requests, start, brief, plain=True).first_fit()
     as_written, fifth = Search(requests, start, budget), budget.left // 5
     try:

@@ -11,13 +11,13 @@ from core.errors import Code, Problem
 
 GIVEN_UP = frozenset({Code.ALLOCATION_TOO_HARD, Code.SELECTOR_TOO_COSTLY})
 """These codes leave open whether a claim fits."""
-MOST_STEPS = 500_000
+MAX_STEPS = 500_000
 """This is a few seconds of work. The scheduler allows ten seconds for a node."""
-MOST_SELECTOR_MICROSECONDS = 2_000_000
+MAX_SELECTOR_MICROSECONDS = 2_000_000
 
 _BUDGETS_PER_CLAIM = 3
 _QUICK_DIVISOR = 25  # A quick try gets a 25th of a thorough try's budget.
-QUICK_SELECTOR_MICROSECONDS = MOST_SELECTOR_MICROSECONDS // _QUICK_DIVISOR
+QUICK_SELECTOR_MICROSECONDS = MAX_SELECTOR_MICROSECONDS // _QUICK_DIVISOR
 # An ordinary claim costs more on a node with more devices, and should not need a thorough try for that.
 _QUICK_STEPS_PER_DEVICE = 64
 

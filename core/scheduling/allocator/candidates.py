@@ -28,7 +28,7 @@ from core.scheduling.allocator.counters import (
     Consumables,
     Cost,
     DeviceUse,
-    beyond,
+    excess_capacity,
     share_of,
     subtract,
 )
@@ -148,15 +148,19 @@ class CandidateDevices:
         device = self._devices[number][1]
         if not isinstance(replicas := device.attributes.get("replicas"), int):
             return False
-        return not beyond(replace(device, capacity={**device.capacity, SHARES: Fraction(replicas)}), asked)
+        return not excess_capacity(
+            replace(device, capacity={**device.capacity, SHARES: Fraction(replicas)}), asked
+        )
 
     def _eligibility(self, asked: Amounts, tolerations: tuple[Toleration, ...]) -> DeviceEligibility:
         tainted, unable, shares = {}, {}, {}
         for number, (_, device) in enumerate(self._devices):
             for taint in reversed(device.taints):
-                if taint.repels and not any(toleration.covers(taint) for toleration in tolerations):
+                if taint.blocks_scheduling and not any(
+                    toleration.covers(taint) for toleration in tolerations
+                ):
                     tainted[number] = taint
-            if excess := beyond(device, asked):
+            if excess := excess_capacity(device, asked):
                 unable[number] = excess
             elif device.shareable:
                 shares[number] = share_of(device, asked)

@@ -125,7 +125,7 @@ def subtract(left: tuple[int, ...], cost: Iterable[tuple[int, int]]) -> tuple[in
     return tuple(rest)
 
 
-def beyond(device: Device, asked: Amounts) -> tuple[str, Fraction] | None:
+def excess_capacity(device: Device, asked: Amounts) -> tuple[str, Fraction] | None:
     """Return the first amount that the device could not give even when idle, if there is one."""
     for name, amount in asked:
         given = _rounded(amount, device.policies.get(name))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from core.errors import Refusal
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.model.resource_slice import SHARES, DeviceId
 from core.scheduling.allocator.budget import OutOfSteps, SearchBudget
 from core.scheduling.allocator.candidates import Occupancy
@@ -210,7 +210,7 @@ class Diagnosis:
 
 
 def _has_too_few(option: RequestOption) -> bool:
-    return option.count > min(len(option.free), MOST_DEVICES)
+    return option.count > min(len(option.free), MAX_DEVICES)
 
 
 def _blocked(depleted: Iterable[DepletedDevice]) -> tuple[tuple[DeviceId, str], ...]:

@@ -8,7 +8,7 @@ from operator import and_
 from typing import NamedTuple
 
 from core.errors import Refusal, refusal
-from core.model.claim_spec import MOST_DEVICES, ClaimSpec, DeviceClass, DeviceConstraint, SubRequest
+from core.model.claim_spec import MAX_DEVICES, ClaimSpec, DeviceClass, DeviceConstraint, SubRequest
 from core.scheduling.allocator import refusals
 from core.scheduling.allocator.candidates import CandidateDevices, DeviceEligibility, Occupancy
 from core.scheduling.allocator.counters import ConsumableKind, Cost, covers, subtract
@@ -260,5 +260,5 @@ def _validate_claim(claim: str, requests: list[RequestOptions]) -> None:
             (it.subrequest.count or len(it.suited), it.subrequest.count is None) for it in request
         )
         fewest, by_all = fewest + count, by_all or (is_all and count > 0)
-    if fewest > MOST_DEVICES:
+    if fewest > MAX_DEVICES:
         raise refusals.too_many_devices(claim, fewest, by_all)

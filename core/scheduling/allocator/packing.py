@@ -11,7 +11,7 @@ from itertools import accumulate, product
 from math import prod
 from operator import ge, mul
 
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.scheduling.allocator.budget import SearchBudget
 from core.scheduling.allocator.counters import Cost, covers, subtract
 from core.scheduling.allocator.options import BoundConstraint, RequestOption, SearchState, constraints_in
@@ -23,8 +23,8 @@ Layout = tuple[tuple[int, int], ...]
 """A layout has devices by their position on the GPU, each with the kind of request that gets it."""
 Layouts = dict[Counts, Layout]
 
-_MOST_GPUS = 256  # Each is a level of recursion.
-_MOST_PACKINGS = 16  # One is needed for each way to give every constraint a value.
+_MAX_GPUS = 256  # Each is a level of recursion.
+_MAX_PACKINGS = 16  # One is needed for each way to give every constraint a value.
 
 
 def can_pack(options: Sequence[RequestOption]) -> bool:
@@ -37,10 +37,10 @@ def can_pack(options: Sequence[RequestOption]) -> bool:
     constraints = constraints_in(option.constraints for option in options)
     return (
         all(it.subrequest.count and it.free.isdisjoint(candidates.shareable) for it in options)
-        and max(totals) <= MOST_DEVICES
-        and len({candidates.families[device] for it in options for device in it.free}) <= _MOST_GPUS
+        and max(totals) <= MAX_DEVICES
+        and len({candidates.families[device] for it in options for device in it.free}) <= _MAX_GPUS
         and not any(constraint.spec.distinct for constraint in constraints)
-        and prod(len(_matching_groups(constraint, options)) for constraint in constraints) <= _MOST_PACKINGS
+        and prod(len(_matching_groups(constraint, options)) for constraint in constraints) <= _MAX_PACKINGS
     )
 
 

@@ -23,7 +23,7 @@ from core.scheduling.allocator.shortage import (
     sentence,
 )
 
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class CapacityExceeded:
 
     def cause_with(self, aliases: RequestAliases) -> str:
         lack = "there is no room on the GPUs"
-        if len(self.consumables) <= _MOST_SHOWN:
+        if len(self.consumables) <= _MAX_SHOWN:
             lack = f"there is not enough left of {listed(self.consumables)}"
         return Phrase(f"{lack} for all the devices of ", name_requests(self.requests, aliases), " at once")
 
@@ -168,7 +168,7 @@ class Unsatisfiable:
             reason.cause_with(aliases)
             if isinstance(reason, Shortage | Contention | CapacityExceeded)
             else reason.cause
-            for reason in self.reasons[:_MOST_SHOWN]
+            for reason in self.reasons[:_MAX_SHOWN]
         ]
         if omitted := len(self.reasons) - len(shown):
             shown.append(f"and {omitted} more")

@@ -6,7 +6,7 @@ By contrast, `Unsatisfiable` only sends the pod on to the next node.
 from collections.abc import Iterable, Sequence
 
 from core.errors import Code, Problem, Refusal
-from core.model.claim_spec import LIMITS_CLAIM, MOST_DEVICES, DeviceConstraint, SubRequest
+from core.model.claim_spec import LIMITS_CLAIM, MAX_DEVICES, DeviceConstraint, SubRequest
 from core.scheduling.allocator.reasons import UnusablePool
 from core.scheduling.allocator.shortage import (
     LEAVE_TO_SCHEDULER,
@@ -21,14 +21,14 @@ from core.scheduling.allocator.shortage import (
     sentence,
 )
 
-_MOST_CLASSES_SHOWN = 7
+_MAX_CLASSES_SHOWN = 7
 
 
 def class_not_found(claim: str, subrequest: SubRequest, classes: Iterable[str]) -> Refusal:
     # The chart has a class for each MIG profile, and the general ones have the shortest names.
     names = sorted(classes, key=lambda name: (len(name), name))
-    known = ", ".join(sorted(names[:_MOST_CLASSES_SHOWN]))
-    if omitted := len(names[_MOST_CLASSES_SHOWN:]):
+    known = ", ".join(sorted(names[:_MAX_CLASSES_SHOWN]))
+    if omitted := len(names[_MAX_CLASSES_SHOWN:]):
         known += f" and {omitted} more"
     return Refusal(
         Code.DEVICE_CLASS_NOT_FOUND,
@@ -68,7 +68,7 @@ def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
     if claim == LIMITS_CLAIM:
         return Refusal(
             Code.NO_DEVICES_FIT,
-            f"The pod's limits ask for {wanted} devices, and under DRA they can get at most {MOST_DEVICES}",
+            f"The pod's limits ask for {wanted} devices, and under DRA they can get at most {MAX_DEVICES}",
             "Ask for fewer, or use several ResourceClaims",
         )
     which = ", counting all that match" if by_all else ""
@@ -76,7 +76,7 @@ def too_many_devices(claim: str, wanted: int, by_all: bool) -> Refusal:
         Code.NO_DEVICES_FIT,
         Phrase(
             sentence(name_claim(claim)),
-            f" asks for {wanted} devices{which}, and a claim can hold at most {MOST_DEVICES}",
+            f" asks for {wanted} devices{which}, and a claim can hold at most {MAX_DEVICES}",
         ),
         sentence(NARROW_ALL) if by_all else "Ask for fewer, or split it into several claims",
     )

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.scheduling.allocator import refusals
 from core.scheduling.allocator.budget import SearchBudget
 from core.scheduling.allocator.options import RequestOption, RequestOptions, SearchState
@@ -69,7 +69,7 @@ class Search:
         if (depth, state) in self._dead_ends:
             return
         for option in self._requests[depth]:
-            if state.results + option.count <= MOST_DEVICES:
+            if state.results + option.count <= MAX_DEVICES:
                 start = RequestChoice(option, (), state)
                 yield from (
                     self._take_all(start) if option.subrequest.count is None else self._extend(start, depth)

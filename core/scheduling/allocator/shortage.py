@@ -11,15 +11,15 @@ from fractions import Fraction
 from typing import Self
 
 from core.errors import Problem
-from core.model.claim_spec import MOST_DEVICES
+from core.model.claim_spec import MAX_DEVICES
 from core.model.quantity import format_quantity
 from core.model.resource_slice import DRIVER_NAME, DeviceId, Taint
 from core.scheduling.allocator.counters import Consumable
 from core.scheduling.allocator.selector_cache import ActualValues
 
 _LONGEST_QUOTE = 200  # An Event holds 1 KiB, and a selector may have 10 KiB.
-_MOST_FIELDS_SHOWN = 3
-_MOST_VALUES_SHOWN = 3
+_MAX_FIELDS_SHOWN = 3
+_MAX_VALUES_SHOWN = 3
 
 _IN_USE = "in use"
 _SHARING = "sharing"
@@ -107,7 +107,7 @@ def name_requests(requests: Sequence[tuple[str, str]], aliases: RequestAliases) 
 
 
 def name_fields(fields: Sequence[str]) -> str:
-    return listed([f"`{name}`" for name in fields[:_MOST_FIELDS_SHOWN]])
+    return listed([f"`{name}`" for name in fields[:_MAX_FIELDS_SHOWN]])
 
 
 def sentence(text: str) -> str:
@@ -165,7 +165,7 @@ class RuledOut:
             return f"the class {self.device_class} {takes}, which rules out {count_devices(self.devices)}"
         # A long list of values is most likely one of UUIDs, which would give each node its own cause.
         facts = [
-            f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MOST_VALUES_SHOWN
+            f"{name} is {' or '.join(has)}" for name, has in self.actual if len(has) <= _MAX_VALUES_SHOWN
         ]
         whose = f", whose {listed(facts)}" if facts else ""
         return f"{name_selector(self.expression, self.device_class)} rules out {self.devices}{whose}"
@@ -253,12 +253,12 @@ class Shortage:
 
     @property
     def _oversize(self) -> bool:
-        return (self.wanted or self.matched) > MOST_DEVICES
+        return (self.wanted or self.matched) > MAX_DEVICES
 
     @property
     def _obstacle(self) -> str:
         if self._oversize:
-            return f"a claim can hold at most {MOST_DEVICES}"
+            return f"a claim can hold at most {MAX_DEVICES}"
         if self.matched >= (self.wanted or 1):
             return self._unavailable
         if not self.ruled_out:

@@ -39,9 +39,9 @@ from core.text import first_few
 HolderOf = Callable[[str], Holder]
 """This finds who is behind a claim, given the claim's key in `AllocatedState`."""
 
-_MOST_PODS_NAMED = 3
-_MOST_DEVICES_NAMED = 8
-_MOST_NAMED = 3
+_MAX_PODS_NAMED = 3
+_MAX_DEVICES_NAMED = 8
+_MAX_NAMED = 3
 # Room for all of a GPU's MIG profiles, but not for its neighbours' UUIDs.
 _LONGEST_FULL_LIST = 100
 
@@ -104,9 +104,9 @@ def _values(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
     """Yield the attribute values that the reason's own text leaves out."""
     if isinstance(reason, Shortage) and reason.matched < (reason.wanted or 1):
         for name, values in (actual for each in reason.ruled_out for actual in each.actual):
-            if len(values) > _MOST_NAMED:
+            if len(values) > _MAX_NAMED:
                 short = sum(map(len, values)) <= _LONGEST_FULL_LIST
-                yield f"{name} is {first_few(values, len(values) if short else _MOST_NAMED)}"
+                yield f"{name} is {first_few(values, len(values) if short else _MAX_NAMED)}"
     if isinstance(reason, BrokenConstraint):
         domain, _, name = (attribute := reason.constraint.attribute).partition("/")
         found = Counter(
@@ -119,7 +119,7 @@ def _values(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
             for value, count in found.items()
             if value is not None
         ]:
-            yield f"{name} is {first_few(shown, _MOST_NAMED)}"
+            yield f"{name} is {first_few(shown, _MAX_NAMED)}"
 
 
 def _format_value(value: Attribute) -> str:
@@ -131,7 +131,7 @@ def _rules(reason: Reason, node_info: NodeInfo) -> Iterator[str]:
     tainted = reason.tainted if isinstance(reason, Shortage) else ()
     for rule in (rule for rule in node_info.rules if not rule.unsupported):
         if names := [device[2] for device, taint in tainted if taint == rule.taint and rule.selects(device)]:
-            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MOST_NAMED)} with {rule.taint}"
+            yield f"DeviceTaintRule {rule.name} taints {first_few(names, _MAX_NAMED)} with {rule.taint}"
 
 
 def _holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Iterator[str]:
@@ -141,7 +141,7 @@ def _holders(reason: Reason, usage: AllocatedState, holder_of: HolderOf) -> Iter
     for claim, names in parts.items():
         are = "is" if len(names) == 1 else "are"
         holder = _holder(holder_of(claim))
-        yield f"{first_few(list(names), _MOST_DEVICES_NAMED)} {are} held by {holder}"
+        yield f"{first_few(list(names), _MAX_DEVICES_NAMED)} {are} held by {holder}"
 
 
 def _in_the_way(reason: Reason, usage: AllocatedState) -> Iterator[tuple[str, AllocatedDevice]]:
@@ -168,7 +168,7 @@ def _part(result: AllocatedDevice) -> str:
 def _holder(holder: Holder) -> str:
     pods = list(map(str, holder.pods))
     noun = "pods" if len(pods) > 1 else "pod"
-    users = f"{noun} {first_few(pods, _MOST_PODS_NAMED)}" if pods else "no pod"
+    users = f"{noun} {first_few(pods, _MAX_PODS_NAMED)}" if pods else "no pod"
     if holder.for_limits and pods:
         return users + (f", as {' and '.join(holder.resources)}" if holder.resources else ", for its limits")
     return f"claim {holder.claim}, for {users}"

@@ -8,7 +8,7 @@ from core.errors import Code, Problem
 from core.model import releases
 from core.model.releases import Release, SchedulerFault
 from core.scheduling.filter.extended_resources import ResourceClasses
-from core.scheduling.filter.requirements import NodeInfo, PodRequirements, not_chosen, repelled
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements, affinity_rejection, taint_rejection
 from core.scheduling.filter.resource_reasons import SWITCH_ON
 from core.text import release_name
 
@@ -62,7 +62,7 @@ def gather_evidence(
     return SchedulerEvidence(
         release=release,
         short_of_devices=sum(
-            not (not_chosen(requirements, node_info) or repelled(requirements, node_info))
+            not (affinity_rejection(requirements, node_info) or taint_rejection(requirements, node_info))
             for node_info in unfit
         ),
         short_of_resource={
@@ -100,7 +100,7 @@ def _count(reason: str, message: str) -> int:
 
 def _blame(symptom: str, faults: Sequence[SchedulerFault], release: Release) -> Problem | None:
     """Return a problem that names those of the bugs that this release has, if it has any."""
-    if not (fixes := {fault.what: fix for fault in faults if (fix := fault.mended_in(release))}):
+    if not (fixes := {fault.what: fix for fault in faults if (fix := fault.fixed_in(release))}):
         return None
     bugs = "; and it ".join(fixes)
     cause = f"The scheduler {symptom}. The scheduler of Kubernetes {release_name(release)} {bugs}"

@@ -20,14 +20,14 @@ from core.scheduling.filter.requirements import (
     NodeInfo,
     NodeRejection,
     PodRequirements,
+    affinity_rejection,
     named_nodes,
-    not_chosen,
-    repelled,
+    taint_rejection,
 )
 from core.scheduling.filter.resource_reasons import resource_rejection
 from core.text import first_few
 
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class RejectedNodes:
     @property
     def summary(self) -> Phrase:
         """The summary has the first few nodes, the cause, and the first few facts."""
-        facts = list(islice(self.facts, _MOST_SHOWN))
-        if len(self.facts) > _MOST_SHOWN:
+        facts = list(islice(self.facts, _MAX_SHOWN))
+        if len(self.facts) > _MAX_SHOWN:
             facts.append("...")
         details = f" ({'; '.join(facts)})" if facts else ""
-        return Phrase(f"{first_few(self.nodes, _MOST_SHOWN)}: ", self.problem.cause, details)
+        return Phrase(f"{first_few(self.nodes, _MAX_SHOWN)}: ", self.problem.cause, details)
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class FilterResult:
         """This sums up all the groups, for when no node fits."""
         if not self.groups:
             return Problem(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
-        shown: list[str] = [group.summary for group in self.groups[: 2 * _MOST_SHOWN]]
-        if omitted := sum(len(group.nodes) for group in self.groups[2 * _MOST_SHOWN :]):
+        shown: list[str] = [group.summary for group in self.groups[: 2 * _MAX_SHOWN]]
+        if omitted := sum(len(group.nodes) for group in self.groups[2 * _MAX_SHOWN :]):
             shown.append(f"Other reasons rule out {omitted} more")
         closest = self.groups[0].problem
         return replace(closest, cause=Phrase.joined(". ", shown))
@@ -103,7 +103,9 @@ class NodeFilter:
 
     def on_node(self, requirements: PodRequirements, node_info: NodeInfo) -> Allocation | NodeRejection:
         """Try the pod on one node. If its limits need a claim there, that claim's devices come last."""
-        if rejection := not_chosen(requirements, node_info) or repelled(requirements, node_info):
+        if rejection := affinity_rejection(requirements, node_info) or taint_rejection(
+            requirements, node_info
+        ):
             return rejection
         if rejection := resource_rejection(requirements, node_info, self.resource_classes, self.release):
             return rejection
@@ -156,7 +158,7 @@ def _distance(requirements: PodRequirements, node_info: NodeInfo, group: Rejecte
     has_gpus = any(node_info.capacity.values()) or any(pool.devices for pool in node_info.pools)
     return (
         not group.is_given_up,
-        not_chosen(requirements, node_info) is not None,
+        affinity_rejection(requirements, node_info) is not None,
         not has_gpus,
         group.problem.code in (Code.NO_NODE_FITS, Code.RESOURCE_NOT_SERVED),
         not group.problem.transient,

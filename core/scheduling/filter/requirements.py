@@ -119,7 +119,7 @@ class NodeInfo:
     taints: tuple[Taint, ...] = ()
     capacity: Mapping[str, int] = field(default_factory=dict)
     allocatable: Mapping[str, int] = field(default_factory=dict)
-    tenants: Mapping[str, PodResourceUse] = field(default_factory=dict)
+    pod_resources: Mapping[str, PodResourceUse] = field(default_factory=dict)
     """This has the extended resources of each pod on the node."""
     pools: Sequence[Pool] = ()
     """Their devices have the taints of `rules` too."""
@@ -130,7 +130,7 @@ class NodeInfo:
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def used(self, resource: str) -> int:
-        return sum(tenant.from_node.get(resource, 0) for tenant in self.tenants.values())
+        return sum(resource_use.from_node.get(resource, 0) for resource_use in self.pod_resources.values())
 
     def room(self, resource: str) -> int:
         """Return how much of the resource is free.
@@ -139,9 +139,9 @@ class NodeInfo:
         """
         if not (allocatable := self.allocatable.get(resource, 0)):
             return 0
-        tenants = self.tenants.values()
+        pod_resources = self.pod_resources.values()
         return allocatable - sum(
-            it.from_node.get(resource) or it.through_dra.get(resource, 0) for it in tenants
+            it.from_node.get(resource) or it.through_dra.get(resource, 0) for it in pod_resources
         )
 
 
@@ -164,7 +164,7 @@ def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
     return [name for names in named for name in names] if all(named) else []
 
 
-def not_chosen(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
+def affinity_rejection(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
     """Reject a node that the pod's nodeSelector, node affinity or allocated claims exclude."""
     for label, value in requirements.node_selector:
         if node_info.labels.get(label) != value:
@@ -181,10 +181,12 @@ def not_chosen(requirements: PodRequirements, node_info: NodeInfo) -> NodeReject
     return None
 
 
-def repelled(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
+def taint_rejection(requirements: PodRequirements, node_info: NodeInfo) -> NodeRejection | None:
     """Reject a node with a taint that the pod does not tolerate."""
     for taint in node_info.taints:
-        if taint.repels and not any(toleration.covers(taint) for toleration in requirements.tolerations):
+        if taint.blocks_scheduling and not any(
+            toleration.covers(taint) for toleration in requirements.tolerations
+        ):
             untolerated = f"It has the taint {taint}", "Add a toleration to the pod, or remove the taint"
             return _rejection(*_STATES.get(taint.key, untolerated))
     return None

@@ -25,7 +25,7 @@ _TRANSIENT_CODES = frozenset({Code.STARTING, Code.DEVICE_NOT_READY})
 _GATE = GATES[Feature.EXTENDED_RESOURCES]
 _COMPONENTS = "the API server, the scheduler, the controller manager and the kubelets"
 _MIG_PREFIX = f"{_NVIDIA_PREFIX}mig-"
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 
 SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
 
@@ -80,10 +80,10 @@ def _shortage(resource: str, count: int, node_info: NodeInfo) -> Problem:
 
 
 def _holders(resource: str, node_info: NodeInfo) -> Iterator[str]:
-    for pod, tenant in node_info.tenants.items():
-        if count := tenant.from_node.get(resource):
+    for pod, resource_use in node_info.pod_resources.items():
+        if count := resource_use.from_node.get(resource):
             yield f"pod {pod} holds {count} {resource}"
-        elif count := tenant.through_dra.get(resource):
+        elif count := resource_use.through_dra.get(resource):
             yield f"pod {pod} has {count} {resource} through DRA, which the scheduler charges here too"
 
 
@@ -165,7 +165,7 @@ def _add_class(resource: str, classes: ResourceClasses) -> str:
     if known := [name for name in classes.named_resources() if name.startswith(_NVIDIA_PREFIX)]:
         alike = sorted(known, key=lambda name: -_common_prefix_length(name, resource))
         how = " (`deviceClasses.extraMigProfiles` in the chart)" if resource.startswith(_MIG_PREFIX) else ""
-        return f"Ask for one of {first_few(alike, _MOST_NAMED)}, or add a DeviceClass with that field{how}"
+        return f"Ask for one of {first_few(alike, _MAX_NAMED)}, or add a DeviceClass with that field{how}"
     return (
         "Run `helm upgrade` on gpudra's release, with `deviceClasses.extendedResources` on, to add that "
         f"field, which the API server keeps only with the feature gate {_GATE.name} on"

@@ -106,10 +106,16 @@ def test_every_option_takes_effect():
         (ResourcePattern("*T4", "nvidia.com/t4"),),
         (ResourcePattern("1g.*", "nvidia.com/tiny"),),
         (
-            Replication("nvidia.com/tiny", 2, ("0:1",), None, Sharing.MPS, one_each=True),
-            Replication("nvidia.com/t4", 2, 1, "nvidia.com/t4.shared", one_each=True),
-            Replication("nvidia.com/gpu", 3, ("0", "2", "GPU-ab-12"), "nvidia.com/small", one_each=True),
-            Replication("nvidia.com/gpu", 4, None, "nvidia.com/gpu.shared", one_each=True),
+            Replication("nvidia.com/tiny", 2, ("0:1",), None, Sharing.MPS, one_replica_per_container=True),
+            Replication("nvidia.com/t4", 2, 1, "nvidia.com/t4.shared", one_replica_per_container=True),
+            Replication(
+                "nvidia.com/gpu",
+                3,
+                ("0", "2", "GPU-ab-12"),
+                "nvidia.com/small",
+                one_replica_per_container=True,
+            ),
+            Replication("nvidia.com/gpu", 4, None, "nvidia.com/gpu.shared", one_replica_per_container=True),
         ),
         (GpuRule(0, "GPU-ab-12", "*", ServingApi.NONE, by_memory=True), GpuRule(mig=MigLayout.DYNAMIC)),
     )

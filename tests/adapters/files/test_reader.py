@@ -116,7 +116,7 @@ def test_a_path_that_gives_nothing_is_refused(tmp_path, name, message):
 
 
 def test_commas_and_line_breaks_in_long_text_are_not_taken_for_values(saved, monkeypatch):
-    monkeypatch.setattr(yaml_documents, "MOST_VALUES", 1000)
+    monkeypatch.setattr(yaml_documents, "MAX_VALUES", 1000)
     monkeypatch.setattr(yaml_documents, "VALUES_ALWAYS_READ", 10)
     assert read_one(saved("csv: |\n" + "  1,2\n" * 1000)).data == {"csv": "1,2\n" * 1000}
     assert len(read_one(saved(f"[{'1,' * 999}]")).data) == 999

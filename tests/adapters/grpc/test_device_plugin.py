@@ -13,7 +13,7 @@ import grpc
 import pytest
 
 from adapters.grpc import device_plugin
-from adapters.grpc.device_plugin import MOST_STREAMS, DevicePluginServers
+from adapters.grpc.device_plugin import MAX_STREAMS, DevicePluginServers
 from adapters.grpc.pod_resources import PodResourcesClient
 from adapters.grpc.protos import pod_resources_pb2
 from core.errors import BadInput, Code, Refusal, Unreachable
@@ -206,9 +206,9 @@ def test_streams_never_take_the_threads_that_allocate_needs(client):
         next(stream)
         return stream
 
-    for _ in range(4 * MOST_STREAMS):
+    for _ in range(4 * MAX_STREAMS):
         wait_for(opened, "a place that an earlier stream has left").cancel()
-    held = [wait_for(opened, "a free place") for _ in range(MOST_STREAMS - 1)]
+    held = [wait_for(opened, "a free place") for _ in range(MAX_STREAMS - 1)]
 
     with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
         opened()
@@ -281,24 +281,24 @@ def test_assignments_are_read_once_each_from_an_answer_of_any_size(directory):
     answer = pod_resources_pb2.ListPodResourcesResponse(pod_resources=pods)
 
     with pod_resources(directory, answer.SerializeToString) as kubelet:
-        assert kubelet.assignments() == [PodDevice("ml", "train", GPU, unit) for unit in "ab"]
+        assert kubelet.pod_devices() == [PodDevice("ml", "train", GPU, unit) for unit in "ab"]
 
 
 def test_a_kubelet_that_lists_no_pods_is_believed_only_once_it_has_run_for_a_while(directory):
     with pod_resources(directory, bytes) as kubelet:
         with pytest.raises(Unreachable, match=r"HoldersUnknown.*just started"):
-            kubelet.assignments()
+            kubelet.pod_devices()
 
         os.utime(directory / "pods.sock", (0, 0))
-        assert kubelet.assignments() == []
+        assert kubelet.pod_devices() == []
 
 
 def test_holders_are_unknown_when_the_kubelet_is_absent_or_hung(directory):
     with pytest.raises(Unreachable, match=r"HoldersUnknown.*UNAVAILABLE"):
-        PodResourcesClient(directory / "pods.sock").assignments()
+        PodResourcesClient(directory / "pods.sock").pod_devices()
 
     over = threading.Event()
     with pod_resources(directory, lambda: over.wait(5) and b"", deadline_seconds=0.1) as kubelet:
         with pytest.raises(Unreachable, match=r"HoldersUnknown.*DEADLINE_EXCEEDED"):
-            kubelet.assignments()
+            kubelet.pod_devices()
         over.set()

@@ -17,7 +17,7 @@ def test_a_late_answer_to_our_own_patch_does_not_undo_what_the_watch_has_shown()
         return answer
 
     node = OwnNode(SimpleNamespace(get=api.get, patch=overtaken_patch), "node")
-    node.mark({"report": "ready"})
+    node.patch_metadata({"report": "ready"})
     assert node.annotations() == {"report": "ready", "cordon": "fan"}
 
 

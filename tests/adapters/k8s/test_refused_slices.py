@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from adapters.k8s.api import SLICE
-from adapters.k8s.client.http import answered
+from adapters.k8s.client.http import response_error
 from core.model.node_status import NodeReport, Readiness
 from tests.support.sharing.nodes import ON_DEMAND, node
 from tests.support.simulated_node import Rig
@@ -18,7 +18,7 @@ def refuse(rig, text, status=422):
 
     def before(call, args):
         if call in ("api.create", "api.replace", "api.try_create") and args[0] is SLICE and text in str(args):
-            raise answered("https://api", status, {"message": WORDS}, None)
+            raise response_error("https://api", status, {"message": WORDS}, None)
 
     rig.before = before
     return rig

@@ -105,9 +105,9 @@ def test_silence_on_one_connection_replaces_the_watches_before_their_own_deadlin
 
 def test_a_leader_keeps_its_lease_through_a_silent_connection(api, relay):
     lease = ControllerSettings(None, "", "default", 6, None, "").lease(api)
-    lease.contend()
+    lease.try_acquire_or_renew()
     relay.go_silent()
-    lease.contend()
+    lease.try_acquire_or_renew()
     assert lease.held
 
 

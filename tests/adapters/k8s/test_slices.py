@@ -70,7 +70,7 @@ def test_a_slice_is_rewritten_if_edited_but_not_if_respelt(capacity, generation)
     (body,) = rig.api.find(SLICE)
     device = {**body["spec"]["devices"][0], "capacity": {"memory": {"value": capacity}}}
     rig.api.patch(SLICE, body["metadata"]["name"], "", {"spec": {"devices": [device]}})
-    rig.services.resource_slices.doubt()
+    rig.services.resource_slices.invalidate_cache()
     rig.publish()
     assert layout(rig) == [(1, generation, 1)]
 
@@ -78,7 +78,7 @@ def test_a_slice_is_rewritten_if_edited_but_not_if_respelt(capacity, generation)
 def test_a_deleted_slice_returns_even_if_the_first_try_fails():
     rig = published("t4")
     rig.api.delete(SLICE, rig.api.find(SLICE)[0]["metadata"]["name"])
-    rig.services.resource_slices.doubt()
+    rig.services.resource_slices.invalidate_cache()
     rig.fail("api.create", Unreachable(Code.API_UNREACHABLE, "It is down", "Wait"))
     with pytest.raises(Unreachable):
         rig.publish()

@@ -64,7 +64,7 @@ def test_an_idle_daemon_ends_for_the_gpu_operators_pause_and_returns(real, node)
     pid = real.pid(DAEMON)
     label(node, "paused-for-driver-upgrade")
     assert not is_running(pid)
-    assert (real.control_dir.slots(), node.services.driver_pause.is_closing) == ([], False)
+    assert (real.control_dir.all_files(), node.services.driver_pause.is_closing) == ([], False)
     label(node, "true")
     assert (health(node), limits(real)) == ([True] * 3, ["33.0", "5G"])
 
@@ -80,7 +80,7 @@ def test_the_request_of_an_earlier_release_that_could_never_start_is_replaced(re
     }
     site = {"driver_root": real.site.driver_root, "host_root": real.site.host_root}
     order = {"daemon": daemon, "site": site, "boot_id": "first", "epoch": DRIVER_550, "version": 1}
-    (slot := real.control_dir.slot("claim")).directory.mkdir(parents=True)
+    (slot := real.control_dir.files_of("claim")).directory.mkdir(parents=True)
     (slot.directory / "request.json").write_text(json.dumps({"order": order, "token": "5f3a"}))
     real.supervise()
     port = real.open()
@@ -101,7 +101,10 @@ def test_no_daemon_is_started_against_a_module_that_is_being_unloaded(real):
     (port := real.open()).start(real.daemon())
     pid = real.pid("claim")
     (real.module / "initstate").write_text("going\n")
-    until(lambda: not is_running(pid) and not real.control_dir.slot("claim").kept(), "its keeper to end")
+    until(
+        lambda: not is_running(pid) and not real.control_dir.files_of("claim").is_supervised(),
+        "its keeper to end",
+    )
     with pytest.raises(MpsFailed, match="kernel module is not loaded"):
         port.start(real.daemon())
 

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from adapters.disk.host import read_boot_id
 from core.errors import BadInput
 from core.model.mps import MpsDaemon, MpsFailed
-from gpudra.backends import control_dir, new_machine, on_real_gpus, on_simulated_gpus
+from gpudra.backends import control_dir, new_machine, real_mps_daemons, simulated_mps_daemons
 from gpudra.cli import app
 from gpudra.settings import DriverPaths, simulation_directory
 from tests.support.mps.back_ends import GIB, is_running, parent_of, until
@@ -22,7 +22,8 @@ import pathlib, sys
 from core.model.mps import MpsDaemon
 from gpudra import backends
 uuid = sys.argv[2]
-backends.on_simulated_gpus(pathlib.Path(sys.argv[1])).start(MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True))
+daemon = MpsDaemon("a", (uuid,), 40, ((uuid, 2 << 30),), True)
+backends.simulated_mps_daemons(pathlib.Path(sys.argv[1])).start(daemon)
 """
 
 
@@ -35,7 +36,7 @@ def state(tmp_path):
 def uuid(tmp_path, state):
     machine = new_machine("t4", "node-1", read_boot_id, simulation_directory(tmp_path))
     yield machine.state().gpus[0].hardware.uuid
-    on_simulated_gpus(state).stop("a")
+    simulated_mps_daemons(state).stop("a")
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def fake_gpu(tmp_path):
 
 def test_daemons_outlive_the_agent_and_a_killed_supervisor_is_replaced(tmp_path, state, uuid, fake_gpu):
     subprocess.run([sys.executable, "-c", AN_AGENT, state, uuid], check=True, timeout=60)
-    port, slot = on_simulated_gpus(state), control_dir(tmp_path).slot("a")
+    port, slot = simulated_mps_daemons(state), control_dir(tmp_path).files_of("a")
     pid_file = slot.pipe / "nvidia-cuda-mps-control.pid"
     assert port.daemons() == {"a": None}
     assert fake_gpu("mps", "show").split()[-6:] == ["a", "any", "40%", "2G", "running", uuid]
@@ -54,7 +55,7 @@ def test_daemons_outlive_the_agent_and_a_killed_supervisor_is_replaced(tmp_path,
     os.kill(parent_of(pid := int(pid_file.read_text())), signal.SIGKILL)
     until(lambda: not is_running(pid), "the daemon to go with its supervisor")
     # The daemon dies with one thread of the supervisor, whose "ready" stands until the last has ended.
-    until(lambda: not slot.kept(), "the supervisor to end")
+    until(lambda: not slot.is_supervised(), "the supervisor to end")
     until(lambda: port.daemons() == {"a": None}, "the agent to start another supervisor")
     supervisor = parent_of(int(pid_file.read_text()))
     (shown,) = json.loads(fake_gpu("mps", "show", "-o", "json"))["daemons"]
@@ -77,7 +78,7 @@ def test_bad_arguments_are_named(uuid, fake_gpu):
 
 def test_an_agent_that_never_sees_mps_writes_nothing_and_the_chart_can_switch_it_off(state, monkeypatch):
     monkeypatch.setenv("GPUDRA_MPS_SUPERVISOR", "off")
-    port = on_real_gpus(state, DriverPaths(state / "no-driver"))
+    port = real_mps_daemons(state, DriverPaths(state / "no-driver"))
     assert port.daemons() == {}
     port.stop("a")
     assert not state.exists()

@@ -13,7 +13,7 @@ from adapters.fake_gpu.mps import ControlDaemon, MpsFault
 from adapters.mps import process
 from adapters.mps.daemons import Detached, OwnPod, SwitchedOff
 from adapters.mps.protocol import DriverLocation
-from core.model.mps import MpsFailed, impose_limits
+from core.model.mps import MpsFailed, apply_limits
 from tests.support.mps.back_ends import GIB, is_running, until
 
 
@@ -39,7 +39,7 @@ def test_a_missing_supervisor_is_named(rig, supervision, cause):
         port.start(rig.daemon())
     until(lambda: cause in port.daemons()["claim"].cause, "the survey to say so too")
     port.stop("claim")
-    assert rig.control_dir.slots() == []
+    assert rig.control_dir.all_files() == []
 
 
 def test_a_new_supervisor_brings_daemons_back_in_the_directories_that_clients_have(rig):
@@ -74,7 +74,7 @@ def test_a_daemon_that_keeps_exiting_is_tried_ever_less_often(rig, tmp_path):
 
 
 def test_a_daemon_that_never_answers_misses_its_deadline_and_delays_no_other(rig, tmp_path):
-    stuck = rig.control_dir.slot("stuck").pipe
+    stuck = rig.control_dir.files_of("stuck").pipe
     script(
         rig,
         f'[ $# = 0 ] && exec test "$CUDA_MPS_PIPE_DIRECTORY" != {stuck} -a "$(cat)" != quit; exec sleep 60',
@@ -129,7 +129,7 @@ def test_a_daemon_that_answers_only_one_question_in_four_is_left_alone(rig, tmp_
 def test_a_request_of_a_newer_format_is_refused_with_the_remedy(rig):
     with pytest.raises(MpsFailed):
         rig.open(SwitchedOff()).start(rig.daemon())
-    file = rig.control_dir.slot("claim").directory / "request.json"
+    file = rig.control_dir.files_of("claim").directory / "request.json"
     request = json.loads(file.read_text())
     request["order"] |= {"version": 2, "novelty": True}
     file.write_text(json.dumps(request))
@@ -141,15 +141,15 @@ def test_an_agent_clears_away_what_another_boot_or_a_power_cut_left(rig):
     for name in "old", "torn":
         with pytest.raises(MpsFailed):
             rig.open(SwitchedOff()).start(rig.daemon(name))
-    (rig.control_dir.slot("torn").directory / "request.json").write_text('{"order": ')
+    (rig.control_dir.files_of("torn").directory / "request.json").write_text('{"order": ')
     assert list(rig.open().daemons()) == ["old"]
     rig.reboot()
     assert rig.open().daemons() == {}
-    assert rig.control_dir.slots() == []
+    assert rig.control_dir.all_files() == []
 
 
 def test_a_link_in_the_place_of_the_shared_memory_is_not_followed(rig, tmp_path):
-    (precious := tmp_path / "elsewhere" / rig.control_dir.slot("claim").key).mkdir(parents=True)
+    (precious := tmp_path / "elsewhere" / rig.control_dir.files_of("claim").key).mkdir(parents=True)
     rig.control_dir.shm.symlink_to(precious.parent)
     rig.supervise()
     port = rig.open()
@@ -165,16 +165,16 @@ def test_limits_that_came_after_a_server_or_were_ignored_do_not_count(rig):
 
     (early := control(MpsFault.NONE)).answer("start_server -uid 0")
     with pytest.raises(MpsFailed, match="before its limits were set"):
-        impose_limits(rig.daemon(memory_limits=((rig.uuid(0), GIB),)), early.answer)
+        apply_limits(rig.daemon(memory_limits=((rig.uuid(0), GIB),)), early.answer)
     with pytest.raises(MpsFailed, match=r"thread limit of 10%, but reads back '100\.0'"):
-        impose_limits(rig.daemon(thread_percentage=10), control(MpsFault.IGNORES_LIMITS).answer)
+        apply_limits(rig.daemon(thread_percentage=10), control(MpsFault.IGNORES_LIMITS).answer)
 
 
 def test_a_search_path_reaches_the_supervisor_and_a_new_one_leaves_a_running_daemon_alone(rig):
     rig.supervise()
     rig.site = DriverLocation("/driver", "/", ("/opt/nvidia",))
     rig.open().start(rig.daemon())
-    assert rig.control_dir.slot("claim").request().order.driver_location == rig.site
+    assert rig.control_dir.files_of("claim").request().spec.driver_location == rig.site
     pid, rig.site = rig.pid("claim"), DriverLocation("/driver", "/")
     rig.open().start(rig.daemon())
     assert rig.pid("claim") == pid

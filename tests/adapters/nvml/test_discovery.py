@@ -7,7 +7,7 @@ import pytest
 
 from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.spec import GpuSpec
-from adapters.nvml.host.kernel import numa_node, nvidia_gpus_present, path_to
+from adapters.nvml.host.kernel import numa_node, nvidia_gpus_present, pci_path_to
 from core.errors import Code, GpuCallFailed, NotSupported
 from core.model.gpu import NVSWITCH, Fabric, FabricState, GpuUsage
 from tests.support.nvml.fixtures import MakeHost
@@ -226,6 +226,6 @@ def test_a_virtual_bus_has_a_root_but_no_numa_node(tmp_path: Path) -> None:
     device = add_pci_device(tmp_path, ("LNXSYSTM:00", "VMBUS:01", "pci0001:00"), "0001:00:00.0", "0x030200")
     (device / "numa_node").write_text("-1\n")
 
-    assert path_to("0001:00:00.0", tmp_path) == ("pci0001:00",)
+    assert pci_path_to("0001:00:00.0", tmp_path) == ("pci0001:00",)
     assert numa_node("0001:00:00.0", tmp_path) is None
-    assert path_to("0002:00:00.0", tmp_path) == ()
+    assert pci_path_to("0002:00:00.0", tmp_path) == ()

@@ -14,7 +14,7 @@ from core.model.gpu import Xid
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.short_deadlines import surveyed_gpus
 from tests.support.nvml.standin import KILLED, needs_isolation
-from tests.support.nvml.three_cards import IMPATIENT, holder_of
+from tests.support.nvml.three_gpus import IMPATIENT, holder_of
 
 pytestmark = needs_isolation
 

@@ -11,7 +11,7 @@ from core.errors import DriverUnavailable
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import CRASH, HANG, Host, Status, compiled, needs_isolation
 from tests.support.nvml.standin.roots import link, put
-from tests.support.nvml.three_cards import THREE_GPUS, holder_of, processes, still_tuned, tuned
+from tests.support.nvml.three_gpus import THREE_GPUS, holder_of, processes, still_tuned, tuned
 
 pytestmark = needs_isolation
 

@@ -10,7 +10,7 @@ from core.errors import Code, GpuLost
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import HANG, Host, needs_isolation
-from tests.support.nvml.three_cards import THREE_GPUS, held, tuned, uuid
+from tests.support.nvml.three_gpus import THREE_GPUS, held, tuned, uuid
 
 pytestmark = needs_isolation
 
@@ -44,7 +44,7 @@ def test_a_gpu_that_is_let_go_of_is_closed_and_no_other_process_is_disturbed(hos
     gpus = tuned(host, Deadlines())
     others = {pid: cards for pid, cards in host.driver.clients().items() if cards != {0}}
 
-    gpus.let_go([uuid(host, 0)])
+    gpus.keep_released([uuid(host, 0)])
 
     assert host.driver.clients() == others
     gpus.discover()
@@ -92,7 +92,7 @@ def test_without_the_privilege_to_hide_gpus_all_are_served_and_a_warning_says_wh
 def test_where_the_kernel_lists_no_gpus_one_is_never_taken_for_another(host: Host) -> None:
     gpus = host.gpus(proc_root=host.proc / "hidden")
     first, *others = gpus.discover().gpus
-    gpus.let_go([first.uuid])
+    gpus.keep_released([first.uuid])
     host.machine.fail("0", "open")
 
     with pytest.raises(GpuLost, match="given its index to another GPU"):

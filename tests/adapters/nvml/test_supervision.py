@@ -22,7 +22,7 @@ from core.model.gpu import ComputeMode, TimeSlice
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvml.fixtures import MakeHost
 from tests.support.nvml.standin import CRASH, HANG, Host, Status, needs_isolation
-from tests.support.nvml.three_cards import (
+from tests.support.nvml.three_gpus import (
     EAGER,
     IMPATIENT,
     THREE_GPUS,
@@ -132,13 +132,13 @@ def test_a_faulty_gpu_that_is_to_be_undisturbed_is_not_tried(host: Host) -> None
     host.driver.fail("GetComputeMode", Status.GPU_IS_LOST, gpu=0)
     assert gpus.discover().faulty
     host.driver.mend()
-    gpus.let_go([uuid(host, 0)], undisturbed=[uuid(host, 0)])
+    gpus.keep_released([uuid(host, 0)], undisturbed=[uuid(host, 0)])
     wait_for(lambda: held(host) == [{1}, {2}], "the lost GPU to be closed", interval=0.05)
 
     assert all(gpus.discover().faulty for _ in range(20))
     assert len(processes(host)) == 4
 
-    gpus.let_go([uuid(host, 0)])
+    gpus.keep_released([uuid(host, 0)])
     wait_for(lambda: not gpus.discover().faulty, "a retry", interval=0.01)
     assert held(host) == [{1}, {2}]
 
@@ -190,7 +190,7 @@ def test_letting_go_of_stuck_processes_waits_for_them_together_and_only_once(
         stuck.setattr(threading.Thread, "join", lambda _, seconds: note(seconds) or time.sleep(seconds))
         stuck.setattr(child, "_EXIT_SECONDS", 0.1)
         for _ in range(2):
-            gpus.let_go([uuid(host, index) for index in range(3)])
+            gpus.keep_released([uuid(host, index) for index in range(3)])
 
     waits = [step for step in steps if not isinstance(step, ChildProcess)]
     assert len(set(steps[:3]) - set(waits)) == 3, "all are killed before any is waited for"

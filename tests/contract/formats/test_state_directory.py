@@ -35,8 +35,8 @@ PARTITION = DeviceHold(
     SMALL,
     H100,
     changes=(SettingChange(MigMode.ON, MigMode.OFF),),
-    slices=range(1),
-    made=True,
+    memory_slices=range(1),
+    created_on_demand=True,
     mps=MpsUse(f"{UID(2)}-0", False, MpsLimits(40, 2 * 1024**3)),
 )
 TUNED = DeviceHold(

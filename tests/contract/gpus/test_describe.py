@@ -33,11 +33,11 @@ def test_describing_attaches_a_gpu_only_once_it_is_no_longer_let_go_of(build):
     gpus, _, gpu = opened(rig)
     epoch = gpus.discover().driver.epoch
 
-    gpus.let_go([gpu.uuid])
+    gpus.keep_released([gpu.uuid])
     assert gpus.describe(gpu.uuid) == gpu
     rig.machine.reset("1", PATIENCE)
 
-    gpus.let_go([])
+    gpus.keep_released([])
     assert gpus.describe(gpu.uuid) == gpu
     rig.machine.xid("1", 31)
     assert heard(gpus, 1) == [Xid(gpu.uuid, 31)]

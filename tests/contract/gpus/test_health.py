@@ -87,7 +87,7 @@ def test_a_gpu_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoc
     with pytest.raises(Refusal, match="In use by another client"):
         rig.machine.reset("0")
 
-    gpus.let_go([sick.uuid])
+    gpus.keep_released([sick.uuid])
     assert (gpus.discover(), gpus.health_readings(sick.uuid).uncorrected_errors) == (before, 1)
     rig.machine.reset("0", PATIENCE)
     health_readings = gpus.health_readings(sick.uuid)
@@ -96,7 +96,7 @@ def test_a_gpu_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoc
         health_readings.uncorrected_errors,
         health_readings.remap_failed,
     ) == (False, 0, False)
-    gpus.let_go([])
+    gpus.keep_released([])
 
     assert gpus.discover().driver.epoch != before.driver.epoch
     assert gpus.time_slice(other.uuid) is TimeSlice.LONG
@@ -110,7 +110,7 @@ def test_a_gpu_can_be_reset_only_while_it_is_let_go_of_and_returns_in_a_new_epoc
 def test_a_gpu_let_go_of_from_the_start_is_described_and_can_still_be_lost(build):
     rig = build("t4,h100@mig=7g.80gb")
     gpus, uuid = rig.open(), rig.machine.gpu("1").hardware.uuid
-    gpus.let_go([uuid, "GPU-elsewhere"])
+    gpus.keep_released([uuid, "GPU-elsewhere"])
 
     gpu = gpus.discover().gpus[1]
     assert (gpu.uuid, len(gpu.partitions)) == (uuid, 1)
@@ -140,7 +140,7 @@ def test_a_gpu_that_will_not_open_is_named_and_the_others_keep_their_indexes(bui
 def test_a_gpu_that_is_let_go_of_and_will_not_open_again_costs_only_itself(build):
     rig = build("t4:3")
     gpus, shut, *others = opened(rig)
-    gpus.let_go([shut.uuid])
+    gpus.keep_released([shut.uuid])
     rig.machine.fail("0", "open")
 
     with pytest.raises(GpuLost, match="will not open"):
@@ -158,7 +158,7 @@ def test_closing_a_gpu_turns_its_counts_back_unless_it_is_in_persistence_mode(bu
     for index in "01":
         rig.machine.xid(index, 48)
 
-    gpus.let_go([gpu.uuid for gpu in cards])
+    gpus.keep_released([gpu.uuid for gpu in cards])
 
     forgetful, persistent = (gpus.health_readings(gpu.uuid) for gpu in cards)
     assert (forgetful.persistent, forgetful.uncorrected_errors) == (False, 0)

@@ -42,8 +42,8 @@ def test_while_a_survey_and_a_call_hang_on_one_gpu_everything_else_goes_on(build
         assert gpus.driver_edits(driver).mounts
         assert gpus.partition_edits(gpu, gpu.partitions[0]).device_nodes
         gpus.create_partition(gpu.uuid, at(gpu, "1g.10gb", 6))
-        gpus.let_go([gpu.uuid])
-        gpus.let_go([])
+        gpus.keep_released([gpu.uuid])
+        gpus.keep_released([])
         assert len(gpus.describe(gpu.uuid).partitions) == 2
         assert not any(it.done() for it in waiting)
         rig.machine.mend("0")

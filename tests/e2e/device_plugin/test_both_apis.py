@@ -44,13 +44,15 @@ def second_gpu_in_shares(list_strategy, id_strategy="uuid", pass_device_specs=Fa
 def switch_to(real, name):
     real.api.patch(NODE, real.node.name, "", {"metadata": {"labels": {CONFIG_LABEL: name}}})
 
-    def in_force():
+    def effective_name():
         report = read_report(real.api.get(NODE, real.node.name))
         return (
-            report.gpus and report.config.in_force == name and real.allocatable() == offered_resources(report)
+            report.gpus
+            and report.config.effective_name == name
+            and real.allocatable() == offered_resources(report)
         )
 
-    wait_for(in_force, f"the config {name}", interval=0.05)
+    wait_for(effective_name, f"the config {name}", interval=0.05)
 
 
 def admit_one_pod_under_each(real, directory, configs):

@@ -17,7 +17,7 @@ from core.model.claim import AllocatedDevice
 from tests.support.scheduling.answers import fits, our_answer, plain
 from tests.support.scheduling.brute_force import BruteForce, Quirk
 from tests.support.scheduling.cases import Case, any_case
-from tests.support.scheduling.quirks import EXCUSES, MOST_REORDERED_IN_300, ORDER_FIXED_IN, quirks_of
+from tests.support.scheduling.quirks import EXCUSES, MAX_REORDERED_IN_300, ORDER_FIXED_IN, quirks_of
 from tests.support.scheduling.random_claims import CLASSES, DRIVER
 from tests.support.scheduling.real_scheduler import real_scheduler
 from tests.support.scheduling.validity import violations
@@ -190,5 +190,5 @@ def test_the_scheduler_agrees(node, cases):
     print(*(f"{count:5} {getattr(it, 'value', it)}" for it, count in tally.most_common()), sep="\n")
     assert not tally[UNEXPLAINED]
     assert not {it: tally[it] for it in Quirk if tally[it] > EXCUSES[it].most_in_300 * cases / BATCH}
-    assert tally[REORDERED] <= MOST_REORDERED_IN_300 * cases / BATCH
+    assert tally[REORDERED] <= MAX_REORDERED_IN_300 * cases / BATCH
     assert covered == {(it, fit) for it in (*IN_CLAIMS, *ON_NODES, INCOMPLETE) for fit in (True, False)}

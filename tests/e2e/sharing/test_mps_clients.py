@@ -51,6 +51,6 @@ def test_two_users_reach_one_daemon_and_its_shared_memory(rig, in_container):
     assert second == ["25.0", "3G", server, "1000", "2000"]
 
     rig.machine.reboot()
-    until(lambda: not rig.control_dir.slot("claim").kept(), "the daemon to end")
+    until(lambda: not rig.control_dir.files_of("claim").is_supervised(), "the daemon to end")
     said = in_container(edits, 1000, f"echo get_server_list | {ASK}; echo $?")
     assert said == "Cannot find MPS control daemon process\n1\n"

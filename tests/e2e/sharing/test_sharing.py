@@ -19,7 +19,7 @@ pytestmark = pytest.mark.cluster
 
 def test_a_pod_is_told_why_its_daemon_exited_and_a_plain_pod_runs(real):
     real.add_node("node", "t4:2")
-    simulated_program(real.node.path(PLUGINS_DIRECTORY)).rehearse(MpsFault.EXITS)
+    simulated_program(real.node.path(PLUGINS_DIRECTORY)).set_fault(MpsFault.EXITS)
     spec = manifests.claim_spec()
     spec["devices"]["config"] = [mps_config("GpuConfig")]
     real.apply(

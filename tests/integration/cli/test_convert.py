@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.files.yaml import dumped, parse_documents
+from adapters.files.yaml import dump_yaml, parse_documents
 from adapters.k8s.conversion import manifests
 from core.model.document import Document
 from gpudra.backends import new_machine
@@ -259,11 +259,11 @@ _VALUES = st.recursive(
 
 @given(st.dictionaries(st.text(), _VALUES | st.text()))
 def test_what_is_written_reads_back_the_same(data):
-    assert [document.data for document in parse_documents(dumped(data), "text")] == [data]
+    assert [document.data for document in parse_documents(dump_yaml(data), "text")] == [data]
 
 
 def test_text_that_kubernetes_would_take_for_something_else_is_quoted():
-    assert dumped(["y", "1e3", "0o17", "089", "gpu"]) == "- 'y'\n- '1e3'\n- '0o17'\n- '089'\n- gpu\n"
+    assert dump_yaml(["y", "1e3", "0o17", "089", "gpu"]) == "- 'y'\n- '1e3'\n- '0o17'\n- '089'\n- gpu\n"
 
 
 @settings(max_examples=300)

@@ -124,14 +124,14 @@ def test_a_scenarios_pods_are_added_up_across_its_steps():
 
 
 def test_nodes_that_manifests_make_count_too(gpudra, tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "MOST_NODES", 2)
+    monkeypatch.setattr(sizes, "MAX_NODES", 2)
     metadata = {"name": "own", "annotations": {"gpudra.dev/fake-gpus": "t4"}}
     file = saved(tmp_path / "in.json", {"apiVersion": "v1", "kind": "Node", "metadata": metadata})
     assert "3 nodes are too many" in gpudra("simulate", "--node=n:2=t4", file).refusal()
 
 
 def test_a_scenarios_nodes_are_limited(monkeypatch):
-    monkeypatch.setattr(sizes, "MOST_NODES", 1)
+    monkeypatch.setattr(sizes, "MAX_NODES", 1)
     (world := EmbeddedWorld()).add_node("a", "t4")
     with pytest.raises(BadInput, match="2 nodes are too many"):
         world.add_node("b", "t4")

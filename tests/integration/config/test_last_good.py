@@ -91,7 +91,7 @@ def test_a_node_reboots_into_its_last_good_config_and_says_so_until_the_current_
     mishap(directory)
     assert threads_of_a_new_claim(start(rig, directory)) == 25
     assert codes(rig) == rig.warnings() == [code, Code.CONFIG_NOT_CURRENT]
-    assert (report(rig).readiness, report(rig).config.in_force) == (Readiness.READY, "shared")
+    assert (report(rig).readiness, report(rig).config.effective_name) == (Readiness.READY, "shared")
 
     directory.mkdir(exist_ok=True)
     (directory / "shared").write_text(SHARED)
@@ -187,7 +187,7 @@ def on_a_full_disk_from_no_limits_to_mps(directory):
     label(rig, "shared")
     rig.services.node.refresh()
     rig.reconcile()
-    assert (report(rig).config.in_force, codes(rig)) == ("shared", [Code.DISK_FAILED])
+    assert (report(rig).config.effective_name, codes(rig)) == ("shared", [Code.DISK_FAILED])
     (directory / "shared").write_text(BROKEN)
     return rig
 

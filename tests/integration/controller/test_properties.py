@@ -53,7 +53,7 @@ def check(bench, open_nodes):
         sum((node, f"gpu-{n}") not in given_out for n in range(size)) for node, size in open_nodes.items()
     ]
     for claim in claims:
-        assert not claim.ending
+        assert not claim.deleting
         if not claim.held:
             assert claim.claim_spec.requests[0].alternatives[0].count > max(free, default=0)
             assert bench.told(claim.ref.name)

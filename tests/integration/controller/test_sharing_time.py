@@ -45,7 +45,7 @@ class Timed:
         while (self._news or self.controller.busy) and not until():
             while self._news:
                 self.controller.inputs.see(*self._news.pop(0))
-            self.controller.take_round()
+            self.controller.run_round()
             assert self.worked - before < 60, "it never rests"
         return self.worked - before
 
@@ -100,9 +100,9 @@ def test_on_the_real_clock_a_plain_claim_passes_searches_that_never_end(bench):
     for kind in KINDS:
         for body in bench.api.find(kind):
             controller.inputs.see(kind, body)
-    controller.take_round()
+    controller.run_round()
     controller.inputs.see(CLAIM, bench.ask("plain"))
-    wait_for(controller.take_round, "a write", interval=0)
+    wait_for(controller.run_round, "a write", interval=0)
     assert bench.place("plain") == "a: gpu-44"
     assert controller.busy
     assert [(bench.place(name), bench.told(name)) for name in hard] == [(None, [])] * 3

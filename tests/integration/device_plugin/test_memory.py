@@ -8,7 +8,7 @@ from adapters.cel.selectors import CelSelectors
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, dig
 from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
-from adapters.k8s.memory.warnings import manifest_warnings, unmodelled
+from adapters.k8s.memory.warnings import manifest_warnings, unsimulated_notes
 from core.errors import BadInput, Code, GpudraError, Refusal
 from core.model.claim import PreparedDevice
 from core.model.device_plugin import ContainerAllocation, PluginDevice
@@ -91,7 +91,7 @@ class Rig:
         ]
 
     def held(self):
-        return [(held.pod, held.unit) for held in self.manager.assignments()]
+        return [(held.pod, held.device_id) for held in self.manager.pod_devices()]
 
 
 @pytest.fixture
@@ -150,7 +150,7 @@ def test_containers_reuse_an_init_containers_units_but_not_a_sidecars(rig):
 
     assert rig.seen() == {"side": ["d"], "init": ["c"], "main": ["c", "b"]}
     assert rig.asked[2] == (["a", "b", "c"], ["c"], 2)
-    assert [unit for name, unit in rig.held() if name == "p"] == ["d", "c", "b"]
+    assert [device_id for name, device_id in rig.held() if name == "p"] == ["d", "c", "b"]
     assert [rig.status(name)["phase"] for name in ("other", "late")] == ["Running", "Pending"]
 
 
@@ -163,7 +163,7 @@ def test_a_sleeping_init_container_holds_units_that_the_kubelet_does_not_list(ri
 
     assert (rig.status()["phase"], rig.seen(), rig.held()) == ("Pending", {"init": ["a"]}, [])
     assert "with 1 in use" in rig.status("other")["message"]
-    assert "is assumed to never end" in unmodelled(rig.api)[0]
+    assert "is assumed to never end" in unsimulated_notes(rig.api)[0]
 
 
 def test_a_container_sees_its_claims_and_its_units(rig):

@@ -57,7 +57,7 @@ def test_each_column_follows_its_gate(column, feature):
     for minor, row in RELEASES.items():
         word, _, first_patch = row[column].partition(", from ")
         assert word == ("yes" if minor >= GATES[feature].on_from else "gate" if minor >= since else "-")
-        waits_for = CRASH_ON_ALL.mended_in(minor) if feature is CRASH_ON_ALL.needs else None
+        waits_for = CRASH_ON_ALL.fixed_in(minor) if feature is CRASH_ON_ALL.needs else None
         assert release(first_patch) == (waits_for or ())
 
 

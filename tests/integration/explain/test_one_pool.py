@@ -179,7 +179,10 @@ def test_a_pod_that_dra_serves_is_charged_to_a_later_device_plugin_as_by_the_sch
 
     assert "it has 1, with 1 charged to pods that DRA serves" in group["cause"]
     assert f"pod default/classic has 1 {GPU} through DRA" in group["found"][-1]["fact"]
-    assert [(it.offer, it.used) for it in world._embedded.cluster.use()] == [(GPU, 0), ("Tesla T4", 1)]
+    assert [(it.offer, it.used) for it in world._embedded.cluster.utilization()] == [
+        (GPU, 0),
+        ("Tesla T4", 1),
+    ]
 
 
 def test_a_class_without_the_field_is_told_to_upgrade_the_chart(world, explain):
@@ -268,7 +271,7 @@ def test_full_replicas_are_told_without_the_device_for_several_shares(world, exp
 
     assert group["cause"].endswith("wants 1 device, but all 2 matches are in use")
     assert [it["fact"].split()[0] for it in group["found"]] == ["gpu-0-replica-0", "gpu-0-replica-1"]
-    assert [(it.total, it.used) for it in world._embedded.cluster.use()] == [(1, 1)]
+    assert [(it.total, it.used) for it in world._embedded.cluster.utilization()] == [(1, 1)]
 
 
 def test_a_limit_beyond_what_a_claim_holds_is_not_called_a_claim(simulate):

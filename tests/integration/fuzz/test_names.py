@@ -59,7 +59,7 @@ def test_a_claim_writes_only_its_own_two_files_and_none_of_its_names_reaches_a_c
 @given(NAMES)
 def test_a_daemons_files_stay_in_its_directories(name):
     control_dir = ControlDir(Path("/state/mps"))
-    slot = control_dir.slot(name)
+    slot = control_dir.files_of(name)
     assert (slot.directory.parent, slot.shm.parent, slot.key.isalnum()) == (
         control_dir.directory,
         control_dir.shm,

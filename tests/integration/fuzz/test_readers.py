@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.fake_gpu.models import MODELS
-from adapters.fake_gpu.spec import MOST_GPUS, lay_out, parse_spec
+from adapters.fake_gpu.spec import MAX_GPUS, lay_out, parse_spec
 from adapters.files.config.load import read_config
 from adapters.files.reader import read_one
 from core.errors import BadInput, Code, GpudraError
@@ -117,7 +117,7 @@ def test_any_spec_is_refused_or_gives_gpus_that_can_exist(spec):
     except BadInput as error:
         require_clear(error, Code.BAD_GPU_SPEC)
     else:
-        assert len({gpu.uuid for gpu in gpus}) == len(gpus) <= MOST_GPUS
+        assert len({gpu.uuid for gpu in gpus}) == len(gpus) <= MAX_GPUS
 
 
 @THOROUGH

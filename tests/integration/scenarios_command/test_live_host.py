@@ -20,7 +20,9 @@ def test_disturbed_gpus_are_put_back_as_they_were(tmp_path, monkeypatch):
     machine.lose("0")
     before = machine.state()
     env = {"PATH": f"{Path(GPUDRA).parent}:{os.defpath}", "KUBELET_PLUGINS_DIRECTORY_PATH": str(tmp_path)}
-    monkeypatch.setattr("gpudra.scenarios.live_world.run_in", lambda *call: run(call[-1], env=env).stdout)
+    monkeypatch.setattr(
+        "gpudra.scenarios.live_world.exec_in_pod", lambda *call: run(call[-1], env=env).stdout
+    )
     host = LiveHost("a", True, SimpleNamespace(find=lambda *_, **__: [AGENT]), None)
 
     host.machine.load_driver("590.44.01")

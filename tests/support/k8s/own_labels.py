@@ -8,7 +8,7 @@ NAME = "labelled"
 
 def after_marking(cluster, node=None, **labels):
     """Each call is by an agent that has just started, unless one is given."""
-    (node or OwnNode(cluster.api, NAME)).mark({}, labels)
+    (node or OwnNode(cluster.api, NAME)).patch_metadata({}, labels)
     return cluster.api.get(NODE, NAME)["metadata"]["labels"]
 
 

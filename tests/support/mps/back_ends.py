@@ -18,7 +18,7 @@ from adapters.mps.protocol import ControlDir, DriverLocation
 from adapters.mps.supervisor import MpsSupervisor
 from adapters.nvml.mps_program import DriverMps
 from core.model.mps import MpsDaemon, MpsFailed
-from gpudra.backends import in_memory, new_machine
+from gpudra.backends import memory_mps_daemons, new_machine
 from tests.support.cluster.waiting import wait_for
 from tests.support.nvidia import packages
 from tests.support.nvml import standin
@@ -54,7 +54,7 @@ class _Rig:
 class MemoryRig(_Rig):
     def __init__(self):
         self.machine = new_machine(GPUS, "node-1", lambda: "boot")
-        self._daemons = in_memory(self.machine)
+        self._daemons = memory_mps_daemons(self.machine)
         self.kill, self.reboot = self._daemons.kill, self.machine.reboot
 
     def open(self):
@@ -63,7 +63,7 @@ class MemoryRig(_Rig):
     def ask(self, name, command):
         return self._daemons.running()[name].answer(command)
 
-    def rehearse(self, fault):
+    def set_fault(self, fault):
         self._daemons.fault = fault
 
     def upgrade_driver(self):
@@ -79,7 +79,7 @@ class LiveRig(_Rig):
         self.host = Host(directory, GPUS, layout)
         self.machine, self.boot_id = self.host.machine, "first"
         self.program = self.simulated = SimulatedMps(self.machine, directory / "machine")
-        self.rehearse = self.simulated.rehearse
+        self.set_fault = self.simulated.set_fault
         # Too long for a socket's path.
         self.control_dir = ControlDir(directory / ("kubelet" * 15) / "mps", shm_root=directory)
         self._cleanup = cleanup
@@ -102,15 +102,15 @@ class LiveRig(_Rig):
         return SupervisedDaemons(*parts, **options)
 
     def ask(self, name, command):
-        slot = self.control_dir.slot(name)
+        slot = self.control_dir.files_of(name)
         return ControlClient(self.simulated.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
         """A question that meets a daemon on its way out waits for seconds."""
-        return self.control_dir.slot(name).kept() or super().answers(name)
+        return self.control_dir.files_of(name).is_supervised() or super().answers(name)
 
     def pid(self, name):
-        return int((self.control_dir.slot(name).pipe / "nvidia-cuda-mps-control.pid").read_text())
+        return int((self.control_dir.files_of(name).pipe / "nvidia-cuda-mps-control.pid").read_text())
 
     def kill(self, name):
         pid = self.pid(name)
@@ -184,11 +184,14 @@ class NvidiaRig(LiveRig):
         )
 
     def ask(self, name, command):
-        slot = self.control_dir.slot(name)
+        slot = self.control_dir.files_of(name)
         return ControlClient(self.program.command(slot.shm), slot).ask(command)
 
     def answers(self, name):
-        return self.control_dir.slot(name).kept() or (self.control_dir.slot(name).pipe / "control").exists()
+        return (
+            self.control_dir.files_of(name).is_supervised()
+            or (self.control_dir.files_of(name).pipe / "control").exists()
+        )
 
     def kill(self, name):
         os.kill(pid := self.pid(name), signal.SIGKILL)

@@ -7,7 +7,7 @@ from functools import cache
 from adapters.cel.selectors import CelSelectors
 from core.errors import BadInput, Refusal
 from core.scheduling.allocator.allocator import Allocator
-from core.scheduling.allocator.counters import beyond, share_of
+from core.scheduling.allocator.counters import excess_capacity, share_of
 
 SELECTORS = CelSelectors()
 REFUSED = "refused"
@@ -38,7 +38,9 @@ def value_of(device_id, device, attribute):
 
 
 def tolerated(ask, device):
-    return all(any(it.covers(taint) for it in ask.tolerations) for taint in device.taints if taint.repels)
+    return all(
+        any(it.covers(taint) for it in ask.tolerations) for taint in device.taints if taint.blocks_scheduling
+    )
 
 
 class BruteForce:
@@ -172,7 +174,7 @@ class BruteForce:
         return {key(it): value(it) for it in binding}
 
     def _has_capacity(self, ask, each):
-        if beyond(self.devices[each], ask.capacity):
+        if excess_capacity(self.devices[each], ask.capacity):
             return False
         return all(self.left[key] >= amount for key, amount in self._share(ask, each).items())
 

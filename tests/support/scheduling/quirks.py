@@ -6,11 +6,11 @@ from tests.support.scheduling.brute_force import Quirk
 
 ORDER_FIXED_IN = (1, 36, 0)
 """From here the scheduler takes pools and slices by name. Before, each attempt has an order of its own."""
-MOST_REORDERED_IN_300 = 29
+MAX_REORDERED_IN_300 = 29
 
 
 class Excuse(NamedTuple):
-    mended_in: tuple[int, ...]
+    fixed_in: tuple[int, ...]
     most_in_300: int
     """One more than any release needs for the first 300 cases, were it to take each in its worst order."""
 
@@ -29,4 +29,4 @@ EXCUSES = {
 
 
 def quirks_of(release):
-    return frozenset(quirk for quirk in Quirk if release < EXCUSES[quirk].mended_in)
+    return frozenset(quirk for quirk in Quirk if release < EXCUSES[quirk].fixed_in)

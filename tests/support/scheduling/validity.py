@@ -1,6 +1,6 @@
 """Checks a finished allocation against every rule, with no regard to how it was found."""
 
-from core.scheduling.allocator.counters import beyond, overbooked, share_of
+from core.scheduling.allocator.counters import excess_capacity, overbooked, share_of
 
 from .brute_force import BruteForce, tolerated, value_of
 
@@ -22,7 +22,7 @@ def violations(case, allocations):
 
 def _one_device(node, ask, result):
     device = node.devices[result.id]
-    able = not beyond(device, ask.capacity)
+    able = not excess_capacity(device, ask.capacity)
     return {
         "selectors": node.selected(ask, result.id),
         "taints": tolerated(ask, device) and result.tolerations in (ask.tolerations, ()),  # 1.34 copies none.

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from adapters.k8s.api import SLICE
-from adapters.k8s.node.slice_layout import decode_part
+from adapters.k8s.node.slice_layout import decode_slice_content
 from core.errors import GpudraError
 from core.model.claim import ObjectRef
 from core.model.device_plugin import ContainerAllocation, PodDevice, gpu_of
 from core.model.resource_slice import Feature
-from core.node.dra.recovery import LOOK_EVERY_SECONDS
+from core.node.dra.recovery import ORPHAN_CHECK_SECONDS
 from tests.support.simulated_node import Crash, Rig
 from tests.support.state_machine import judge
 from tests.support.state_machine.judge import Use
@@ -24,8 +24,8 @@ from tests.support.state_machine.troubles import Troubles
 
 XID_SECONDS = 2
 _LONGEST_BACK_OFF_SECONDS = 15
-_MOST_TURNS_AT_ONE_MOMENT = 3_000
-_PAUSES = [0.3, 0.3, 1, 1, 1, 2, 2, 3, 6, 20, LOOK_EVERY_SECONDS]
+_MAX_TURNS_AT_ONE_MOMENT = 3_000
+_PAUSES = [0.3, 0.3, 1, 1, 1, 2, 2, 3, 6, 20, ORPHAN_CHECK_SECONDS]
 # The first outlasts every back-off, and the others the waits of a GPU that moves between the APIs.
 _CALMING_PAUSES = [_LONGEST_BACK_OFF_SECONDS + 6, 3, 3, 3, 3]
 
@@ -148,7 +148,7 @@ class World:
             self.wait(self.chance.choice(_PAUSES))
 
     def settle(self):
-        for _ in range(_MOST_TURNS_AT_ONE_MOMENT):
+        for _ in range(_MAX_TURNS_AT_ONE_MOMENT):
             if not self.take_turn():
                 return
         due = [task.loop.name for task in self.rig.runner.tasks if task.due_at <= self.rig.clock.seconds()]
@@ -196,7 +196,7 @@ class World:
             newest = max((body["spec"]["pool"]["generation"] for body in bodies), default=0)
             pool = [body for body in bodies if body["spec"]["pool"]["generation"] == newest]
             whole = [body for body in pool if body["spec"]["pool"]["resourceSliceCount"] == len(pool)]
-            devices = (it for body in whole for it in decode_part(body).devices)
+            devices = (it for body in whole for it in decode_slice_content(body).devices)
             self._slices = versions, [it for it in devices if it.name.startswith("gpu-") and not it.taints]
         return self._slices[1]
 

@@ -6,7 +6,7 @@ from adapters.fake_gpu.state import VolatileSettings
 from adapters.k8s.api import SLICE
 from core.errors import GpudraError
 from core.model.device_plugin import PodDevice
-from core.node.dra.recovery import LOOK_EVERY_SECONDS
+from core.node.dra.recovery import ORPHAN_CHECK_SECONDS
 from tests.support.state_machine import judge
 from tests.support.state_machine.base import XID_SECONDS, Pod, Xid
 from tests.support.state_machine.claims import Claims
@@ -92,16 +92,20 @@ class Node(Claims):
     # Classic pods
 
     def start_a_classic_pod(self):
-        taken = {pod.assignment.unit for pod in self.pods}
-        if free := [(resource, unit) for resource, unit in self.healthy_units() if unit not in taken]:
-            resource, unit = self.chance.choice(free)
+        taken = {pod.assignment.device_id for pod in self.pods}
+        if free := [
+            (resource, device_id) for resource, device_id in self.healthy_units() if device_id not in taken
+        ]:
+            resource, device_id = self.chance.choice(free)
             # The kubelet's list may be a moment old.
             with suppress(GpudraError):
-                grant = self.rig.services.plugin_service.allocate(resource, [unit])
-                if use := self.use_of_unit(unit):
+                grant = self.rig.services.plugin_service.allocate(resource, [device_id])
+                if use := self.use_of_unit(device_id):
                     self.note("classic pod", use)
                     use.is_disturbed = use.gpu in self.disturbed
-                    self.pods.append(Pod(PodDevice("default", f"pod-{unit}", resource, unit), use, grant))
+                    self.pods.append(
+                        Pod(PodDevice("default", f"pod-{device_id}", resource, device_id), use, grant)
+                    )
                     self.rig.assigned = [pod.assignment for pod in self.pods]
 
     def end_a_classic_pod(self):
@@ -265,7 +269,7 @@ class Node(Claims):
             self.replace_the_driver()
         self.calm_down()
         for _ in range(3):
-            self.rig.clock.advance(LOOK_EVERY_SECONDS)
+            self.rig.clock.advance(ORPHAN_CHECK_SECONDS)
             self.settle()
         left = [it for it, due in zip(judge.traces(self.rig), self.untouched, strict=True) if it != due]
         assert not left, f"something is left: {left}"

@@ -46,7 +46,7 @@ def test_a_pod_that_the_watch_has_not_yet_shown_is_not_dropped(bench):
     bench.settle()
     bench.use("x", "new")
     controller = bench.fresh_controller()
-    assert len(controller.take_round()) == 1
+    assert len(controller.run_round()) == 1
     assert (bench.users("x"), controller.busy) == ([PIN, "pods"], False)
 
 
@@ -85,10 +85,10 @@ def test_of_two_immediate_claims_on_one_gpu_the_younger_gives_way(bench):
 def test_late_news_of_our_own_write_does_not_free_the_gpu(bench):
     unallocated = bench.ask("first")
     controller = bench.fresh_controller()
-    controller.take_round()
+    controller.run_round()
     controller.inputs.see(CLAIM, unallocated)
     controller.inputs.see(CLAIM, bench.ask("second"))
-    controller.take_round()
+    controller.run_round()
     assert (bench.place("first"), bench.place("second")) == ("a: gpu-1", "a: gpu-0")
 
 
@@ -96,8 +96,8 @@ def test_a_claim_that_has_changed_since_the_plan_is_not_written(bench):
     bench.ask("x")
     controller = bench.fresh_controller()
     bench.annotate("x", None)
-    controller.take_round()
-    assert (bench.place("x"), bench.told("x"), controller.take_round()) == (None, [], [])
+    controller.run_round()
+    assert (bench.place("x"), bench.told("x"), controller.run_round()) == (None, [], [])
 
 
 @pytest.mark.parametrize("kind", [Refusal, Unreachable])
@@ -126,7 +126,7 @@ def test_a_reminder_repeats_the_event_so_that_it_does_not_expire(bench):
     for remind in False, False, True:
         if remind:
             controller.planner.remind()
-        controller.take_round()
+        controller.run_round()
     assert [event["count"] for event in bench.api.find(EVENT)] == [2]
 
 

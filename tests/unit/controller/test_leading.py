@@ -21,7 +21,7 @@ def clock():
 def contender(bench, clock):
     def contender(name, namespace="gpudra"):
         lease = LeaderLease(bench.api, namespace, name, 15, clock)
-        lease.contend()
+        lease.try_acquire_or_renew()
         return lease
 
     return contender
@@ -31,11 +31,11 @@ def test_a_silent_leader_stops_trusting_its_lease_before_another_can_take_it(con
     first, second = contender("first"), contender("second")
     leaders = ""
     for _ in range(16):
-        second.contend()
+        second.try_acquire_or_renew()
         leaders += "1" * first.held + "2" * second.held or "-"
         clock.advance(1)
     assert leaders == "1111111111-----2"
-    first.contend()
+    first.try_acquire_or_renew()
     assert (first.held, first.holder) == (False, "second")
 
 
@@ -43,10 +43,10 @@ def test_a_leader_that_renews_is_kept_and_one_that_leaves_is_not_waited_for(cont
     first, second = contender("first"), contender("second")
     for _ in range(10):
         clock.advance(3)
-        first.contend(), second.contend()
+        first.try_acquire_or_renew(), second.try_acquire_or_renew()
         assert (first.held, second.held) == (True, False)
-    first.hand_over()
-    second.contend()
+    first.release()
+    second.try_acquire_or_renew()
     assert (first.held, second.held) == (False, True)
 
 

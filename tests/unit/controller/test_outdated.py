@@ -5,7 +5,7 @@ import pytest
 from adapters.k8s.api import CLAIM, POD, dig
 from adapters.k8s.controller.inputs import decode_watched
 from core.errors import Code, Unreachable
-from core.model.claim import MOST_CONSUMERS
+from core.model.claim import MAX_CONSUMERS
 from gpudra.scenarios import manifests
 from tests.support.controller.fleets import gpus
 
@@ -112,10 +112,10 @@ def test_a_failed_second_write_does_not_cost_the_devices(bench, monkeypatch):
 def test_it_is_reserved_for_no_more_pods_than_a_claim_can_have(bench):
     bench.use("x", "first")
     bench.api.release = AFTER
-    for number in range(MOST_CONSUMERS + 4):
+    for number in range(MAX_CONSUMERS + 4):
         bench.create(POD, manifests.pod_using(f"pod-{number}", "x"))
     bench.settle()
-    assert len(bench.users("x")) == MOST_CONSUMERS
+    assert len(bench.users("x")) == MAX_CONSUMERS
 
 
 def test_after_a_crash_between_the_two_writes_the_next_leader_allocates_it(bench):
@@ -127,5 +127,5 @@ def test_after_a_crash_between_the_two_writes_the_next_leader_allocates_it(bench
     with pytest.raises(SystemExit):
         bench.settle()
     assert bench.place("x") is None
-    bench.fresh_controller().take_round()
+    bench.fresh_controller().run_round()
     assert (decode_watched(bench.claim("x")).held, timestamped(bench)) == (True, True)

@@ -20,8 +20,8 @@ def round_at(bench):
         for kind in KINDS:
             for body in bench.api.find(kind) if kind is CLAIM or not seconds else ():
                 controller.inputs.see(kind, body)
-        controller.take_round(now_seconds=seconds)
-        assert not (controller.planner.holding_back and controller.busy), "it would spin"
+        controller.run_round(now_seconds=seconds)
+        assert not (controller.planner.waiting_for_scheduler and controller.busy), "it would spin"
         return bench.place("x")
 
     return round_at

@@ -94,18 +94,18 @@ class RuleServer:
     ],
 )
 def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile):
-    def take_round():
+    def run_round():
         for kind in KINDS:
             for body in bench.api.find(kind):
                 controller.inputs.see(kind, body)
         watch_rules(watches, controller.planner)
-        controller.take_round()
+        controller.run_round()
 
     server, controller = RuleServer(bench.api), Controller(bench.api, bench.allocator, clock=VirtualClock())
     with closing(Informer(server, controller.inputs.see)) as watches:
         server.refusal = refusal
         bench.ask("early")
-        take_round()
+        run_round()
         assert bench.place("early") == meanwhile
         told = "ApiForbidden: No immediate claim is allocated while DeviceTaintRules cannot be read"
         assert [each.partition(".")[0] for each in bench.told("early")] == ([] if meanwhile else [told])
@@ -113,7 +113,7 @@ def test_rules_are_followed_from_when_they_can_be_read(bench, refusal, meanwhile
         server.refusal = None
         bench.taint("rule", "NoSchedule", device="gpu-0")
         bench.ask("late")
-        take_round()
+        run_round()
         assert (bench.place("early"), bench.place("late")) == ("a: gpu-1", None)
 
 
@@ -125,12 +125,12 @@ def test_the_controller_goes_on_while_it_cannot_find_out_whether_rules_are_serve
             watch_rules(watches, controller.planner)
         watch_rules_if_reachable(watches, controller.planner)
         controller.inputs.see(CLAIM, bench.ask("early"))
-        controller.take_round()
+        controller.run_round()
         assert (bench.place("early"), bench.told("early")) == ("a: gpu-1", [])
 
         server.refusal = None
         bench.taint("rule", "NoSchedule", device="gpu-0")
         watch_rules_if_reachable(watches, controller.planner)
         controller.inputs.see(CLAIM, bench.ask("late"))
-        controller.take_round()
+        controller.run_round()
         assert bench.place("late") is None

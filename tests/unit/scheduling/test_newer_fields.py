@@ -173,7 +173,7 @@ def test_a_taint_without_a_known_effect_keeps_nobody_out(effect):
 def test_a_rule_that_selects_by_class_neither_taints_nor_spares_what_it_may_select():
     selector = {"device": "gpu-0", "deviceClassName": "t4"}
     spec = {"deviceSelector": selector, "taint": {"key": "drain", "effect": "NoExecute"}}
-    node = plain(2).under(decode_taint_rules([{"metadata": {"name": "old"}, "spec": spec}]))
+    node = plain(2).with_taint_rules(decode_taint_rules([{"metadata": {"name": "old"}, "spec": spec}]))
     assert (node.devices[0].taints, picked(allocate(node, claim(ask("a"))))) == ((), [("a", 1)])
     problem = unsatisfiable(allocate(node, claim(ask("a", count=2)))).problem
     assert_refused(problem, "deviceSelector.deviceClassName of DeviceTaintRule old")

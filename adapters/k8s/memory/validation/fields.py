@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.k8s.api import Json, dig
-from adapters.k8s.codecs.pods import REQUIRED
+from adapters.k8s.codecs.pods import REQUIRED_AFFINITY
 from core.model.document import FieldError, FieldPath
 from core.model.releases import Release
 
@@ -56,8 +56,8 @@ LABEL_KEY = Syntax(re.compile(rf"(?:(?=[^/]{{1,253}}/){_DOTTED}/)?{_WORD}"), "ke
 _LABEL_VALUE = Syntax(re.compile(rf"(?:{_WORD})?"), "value", _LABEL_CHARACTERS)
 UUID = Syntax(re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"), "UUID", "Write it in lower case")
 
-_MOST_ANNOTATION_BYTES = 256 * 1024
-_MOST_EMBEDDED_BYTES = 10 * 1024
+_MAX_ANNOTATION_BYTES = 256 * 1024
+_MAX_EMBEDDED_BYTES = 10 * 1024
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # For each operator, how many values it takes. 2 stands for any number above 1.
@@ -117,7 +117,7 @@ def embedded_object_faults(value: Any, *path: str | int) -> Faults:
     """Check an opaque object's type and size. Its content is for its driver to check."""
     if not isinstance(value, dict):
         yield FieldError(path, "must hold named fields", "Check the indentation")
-    elif len(json.dumps(value, separators=(",", ":"))) > _MOST_EMBEDDED_BYTES:
+    elif len(json.dumps(value, separators=(",", ":"))) > _MAX_EMBEDDED_BYTES:
         yield FieldError(path, "is larger than 10 KiB", "Shorten it")
 
 
@@ -129,7 +129,7 @@ def label_faults(metadata: Json, *path: str) -> Faults:
         for key in annotations:
             yield from LABEL_KEY.faults(str(key).lower(), *path, "annotations", Key(key))
         text = "".join(f"{key}{value}" for key, value in annotations.items())
-        yield from too_long(text, _MOST_ANNOTATION_BYTES, *path, "annotations")
+        yield from too_long(text, _MAX_ANNOTATION_BYTES, *path, "annotations")
 
 
 def metadata_faults(metadata: Json, old: Json | None) -> Faults:
@@ -162,7 +162,7 @@ def scheduling_faults(spec: Json, path: FieldPath) -> Faults:
         yield from one_of(toleration.get("effect") or _EFFECTS[0], _EFFECTS, *here, "effect")
         if operator != "Exists" and not toleration.get("key"):
             yield FieldError(here, "has no key, so its operator must be Exists")
-    where = ("affinity", "nodeAffinity", REQUIRED, "nodeSelectorTerms")
+    where = ("affinity", "nodeAffinity", REQUIRED_AFFINITY, "nodeSelectorTerms")
     for number, term in enumerate(dig(spec, *where) or ()):
         for section in "matchExpressions", "matchFields":
             for index, requirement in enumerate(term.get(section) or ()):

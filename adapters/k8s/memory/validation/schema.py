@@ -9,7 +9,7 @@ from kubernetes import client
 
 from adapters.k8s.api import Json
 from core.model.document import FieldError, FieldPath, unknown_field
-from core.model.quantity import LARGEST_EXPONENT, MOST_DIGITS, is_too_long, parse_quantity
+from core.model.quantity import LARGEST_EXPONENT, MAX_DIGITS, is_too_long, parse_quantity
 
 LARGEST_COUNT = 2**63 - 1
 
@@ -95,7 +95,7 @@ def _check_quantity(value: Any, path: FieldPath, is_extended_resource: bool) -> 
     try:
         amount = parse_quantity(str(value))
     except ValueError:
-        remedy = f"Use at most {MOST_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
+        remedy = f"Use at most {MAX_DIGITS} digits, and an exponent up to {LARGEST_EXPONENT}"
         complaint = f"must be a quantity, such as 2 or 10Gi, not {value!r:.60}"
         yield FieldError(path, complaint, remedy) if is_too_long(str(value)) else FieldError(path, complaint)
     else:

@@ -45,7 +45,7 @@ from core.model.releases import Release
 _REASON = Syntax(re.compile(r"[A-Za-z]([A-Za-z0-9_,:]{0,1022}[A-Za-z0-9_])?"), "reason", "Use CamelCase")
 _RESERVED_FOR, _ALLOCATION = ("status", "reservedFor"), ("status", "allocation")
 
-_MOST_FAULTS_REPORTED = 5
+_MAX_FAULTS_REPORTED = 5
 
 
 class InvalidObject(Rejected):
@@ -86,7 +86,7 @@ def without_freed_devices(claim: Json, old: Json | None) -> Json:
 
 
 def _raise_if_any(kind: Kind, body: Json, faults: Faults) -> None:
-    if found := list(islice(faults, _MOST_FAULTS_REPORTED)):
+    if found := list(islice(faults, _MAX_FAULTS_REPORTED)):
         raise InvalidObject(kind, body["metadata"].get("name", ""), found)
 
 

@@ -115,13 +115,13 @@ class Kernel:
 
     def meet_fault(self, gpu: str, call: Call) -> Failure | None:
         """Wait out a stall or a hang. Return the failure, if the call is to fail."""
-        if not (fault := self.machine.trip(gpu, call)):
+        if not (fault := self.machine.take_fault(gpu, call)):
             return None
         if not fault.blocks:
             return fault.failure
         end = time.monotonic() + (fault.seconds if fault.failure is Failure.STALL else float("inf"))
         while time.monotonic() < end and not self.stopping.is_set():
-            if self.machine.await_mending(gpu, fault, _LOOK_FOR_STOP_SECONDS):
+            if self.machine.await_fault_cleared(gpu, fault, _LOOK_FOR_STOP_SECONDS):
                 break
         return None
 

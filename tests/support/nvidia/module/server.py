@@ -19,7 +19,7 @@ from .process import Process
 from .resources import known_controls
 
 _REQUEST, _ANSWER, _CREDENTIALS = struct.Struct("QQ"), struct.Struct("i"), struct.Struct("iII")
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 class Server:
@@ -28,8 +28,8 @@ class Server:
     def __init__(self, kernel: Kernel, path: Path) -> None:
         known_controls()  # The headers may have to be fetched, which no caller's deadline should pay for.
         self._kernel = kernel
-        self._file_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-file")
-        self._call_threads = ThreadPoolExecutor(_MOST_THREADS, "pretend-nvidia-call")
+        self._file_threads = ThreadPoolExecutor(_MAX_THREADS, "pretend-nvidia-file")
+        self._call_threads = ThreadPoolExecutor(_MAX_THREADS, "pretend-nvidia-call")
         self._bugs: list[BaseException] = []
         self._connections: set[socket.socket] = set()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)

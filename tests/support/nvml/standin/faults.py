@@ -52,11 +52,11 @@ _STATUSES = {
 
 def suffer(machine: SimulatedMachine, gpu: str, name: str, stopping: threading.Event) -> None:
     """`name` is an NVML call's, or an option of `nvidia-smi compute-policy`."""
-    if not (fault := machine.trip(gpu, _CALLS.get(name, Call.ALL))):
+    if not (fault := machine.take_fault(gpu, _CALLS.get(name, Call.ALL))):
         return
     if not fault.blocks:
         raise Fails(_STATUSES[fault.failure])
     end = time.monotonic() + (fault.seconds if fault.failure is Failure.STALL else float("inf"))
     while time.monotonic() < end and not stopping.is_set():
-        if machine.await_mending(gpu, fault, 0.02):
+        if machine.await_fault_cleared(gpu, fault, 0.02):
             return

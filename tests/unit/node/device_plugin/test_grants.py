@@ -112,7 +112,7 @@ def test_a_missing_channel_that_is_required_stops_both_apis():
     with pytest.raises(Unreachable, match="ExtraDeviceMissing: IMEX channel 0"):
         rig.services.configurator.common_edits()
     assert not any(unit.healthy for unit in rig.units.get(GPU, ()))
-    assert not rig.services.plugin_service.counter.gpus
+    assert not rig.services.plugin_service.allocate_table.gpus
     assert not rig.offered()
 
 

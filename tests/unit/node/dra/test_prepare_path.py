@@ -6,7 +6,7 @@ from pathlib import Path
 import core
 from tests.support.simulated_node import Rig, time_slicing
 
-MOST_MODULES = 15
+MAX_MODULES = 15
 ROOT = Path(core.__file__).parent.parent
 SOURCE = ("core/", "adapters/", "gpudra/")
 # The GPU backend and the Kubernetes adapter stand behind ports, and so does all that they call.
@@ -49,4 +49,4 @@ def test_a_time_sliced_prepare_passes_through_few_modules():
 
     assert rig.time_slices() == ["Long", "Long"]
     assert {"core/node/dra/prepare.py", "adapters/disk/cdi.py"} <= modules
-    assert len(modules) <= MOST_MODULES, sorted(modules)
+    assert len(modules) <= MAX_MODULES, sorted(modules)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.nvml.hung_card import (
+from tests.support.nvml.hung_gpu import (
     CallAfterXid,
     MigStep,
     MpsStart,

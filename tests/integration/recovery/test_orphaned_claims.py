@@ -113,7 +113,7 @@ def test_time_does_not_count_while_a_witness_is_silent(rig, monkeypatch, silent)
     delete(rig, ref := rig.hold("gpu-1"))
     sweep(rig)
     if silent == "the kubelet":
-        monkeypatch.setattr(rig, "assignments", kubelet_down)
+        monkeypatch.setattr(rig, "pod_devices", kubelet_down)
     else:
         rig.fail("api.get", DOWN)
     sweep(rig, times=3)

@@ -55,5 +55,5 @@ def test_the_distinct_holds_and_the_shares_follow_every_change(records):
         assert set(distinct) <= set(every)
         assert likenesses(distinct) == likenesses(every)
         assert len(distinct) == len(likenesses(every))
-        shares = (it.shares or 1 for _, it in every if it.is_claims_share and it.device == "gpu-0")
+        shares = (it.shares or 1 for _, it in every if it.is_dra_share and it.device == "gpu-0")
         assert prepared_claims.shares_held("A", "gpu-0") == sum(shares)

@@ -64,12 +64,12 @@ class MpsStart(Hang):
     rule = {"api": "none"}  # noqa: RUF012
 
     def begin(self):
-        self._node.simulated_mps.rehearse(MpsFault.HANGS)
+        self._node.simulated_mps.set_fault(MpsFault.HANGS)
         shares = {"name": GPU_RESOURCE, "rename": "mps", "replicas": 2, "devices": [0]}
         self._node.configure({"api": "device-plugin"}, sharing={"mps": {"resources": [shares]}})
         control_dir = backends.control_dir(self._node.world.node.path(PLUGINS_DIRECTORY))
         (self._slot,) = wait_for(
-            lambda: [it for it in control_dir.slots() if it.kept()], "a daemon", interval=0.02
+            lambda: [it for it in control_dir.all_files() if it.is_supervised()], "a daemon", interval=0.02
         )
         self._request = self._slot.request()
 
@@ -78,7 +78,7 @@ class MpsStart(Hang):
         return self._slot.request() == self._request and not self._slot.status()
 
     def end(self):
-        self._node.simulated_mps.rehearse(MpsFault.NONE)
+        self._node.simulated_mps.set_fault(MpsFault.NONE)
 
 
 class MigStep(Hang):

@@ -158,7 +158,7 @@ def test_a_restarting_kubelet_cannot_end_a_lease(tmp_path, monkeypatch, answer, 
     if already_waiting:
         settle(world)
 
-    monkeypatch.setattr(world.hosts[0].agent.pod_resources, "assignments", answer)
+    monkeypatch.setattr(world.hosts[0].agent.pod_resources, "pod_devices", answer)
     settle(world)
     assert dra_devices(world) == []
 
@@ -175,7 +175,7 @@ def test_a_gpu_that_has_moved_is_not_taken_back_on_old_news(tmp_path, monkeypatc
     settle(world)
 
     holders = world.hosts[0].agent.pod_device_tracker
-    monkeypatch.setattr(holders, "_kubelet", SimpleNamespace(assignments=lambda: holders.assignments))
+    monkeypatch.setattr(holders, "_kubelet", SimpleNamespace(pod_devices=lambda: holders.pod_devices))
     world.delete(POD, "leaver")
     settle(world)
     for _ in range(5):

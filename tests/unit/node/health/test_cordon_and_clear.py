@@ -41,7 +41,7 @@ def report(rig):
 def settle(rig):
     """Return what is on offer once the agent has read its Node and reported on it."""
     offered = watch(rig)
-    rig.services.node.mark(report_annotations(report(rig)))
+    rig.services.node.patch_metadata(report_annotations(report(rig)))
     return offered
 
 

@@ -78,7 +78,7 @@ def test_a_gpu_is_closed_while_one_that_was_closed_earlier_is_slow_to_open():
 
     watch(rig)
 
-    assert [args[0] for _, *args in rig.made("gpus.let_go")] == [{rig.uuid(0), rig.uuid(1)}]
+    assert [args[0] for _, *args in rig.made("gpus.keep_released")] == [{rig.uuid(0), rig.uuid(1)}]
     assert rig.runner.is_stalled
 
 
@@ -302,10 +302,10 @@ def test_a_damaged_health_file_is_set_aside_with_a_warning():
 
 
 def test_a_file_of_format_1_opens_whole():
-    worst = HealthReadings(needs_reset=True, uncorrected_errors=1, energy_counter=5_000_000)
+    peak_readings = HealthReadings(needs_reset=True, uncorrected_errors=1, energy_counter=5_000_000)
     assert JsonHealthFile(DiskDirectory(SAMPLE)).load() == {
         "GPU-a": GpuHealth(
-            (HealthFault(FaultKind.XID, "boot-1", "580.95.05", 95, range(4, 8), worst),), 2, True
+            (HealthFault(FaultKind.XID, "boot-1", "580.95.05", 95, range(4, 8), peak_readings),), 2, True
         ),
         "GPU-b": GpuHealth(
             tuple(
