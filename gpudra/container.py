@@ -1,5 +1,7 @@
-"""The container, with a provider for each port, and the three environments that override those providers.
+"""Defines the dependency-injector container, and the three environments that override its providers.
 
+There is a provider for each port whose adapter depends on the environment. The other adapters, such as the
+checkpoint store, are the same everywhere: `build_node_services` builds them on the API and the directories.
 Each function here resolves the container and returns the result, so no other module holds one.
 """
 

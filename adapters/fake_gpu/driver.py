@@ -50,7 +50,7 @@ class SimulatedDriver:
                 self._store.save(MachineState(tuple(map(SimulatedGpu.installed, gpus)), self._boot_id()))
 
     def state(self) -> MachineState:
-        """Return the whole state of the machine, without meeting any fault."""
+        """Return the whole state of the machine, bypassing injected faults."""
         # The state is replaced whole, so only one that must be brought up to date needs the lock.
         if (state := self._store.load()) and self._brought_up_to_date(state) is state:
             return state

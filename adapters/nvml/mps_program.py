@@ -28,7 +28,7 @@ class DriverMps:
         stage: Path = Path("/run/gpudra-mps"),
         search_path: Sequence[str] = (),
     ) -> None:
-        """Take the roots as this process sees them. `stage` is only a mount point, and stays empty."""
+        """The roots are paths as this process sees them. `stage` is only a mount point, and stays empty."""
         self._root = Root(driver_root, driver_root, tuple(search_path))
         self._host_root = host_root
         self._kernel = Kernel(sys_root, Path("/proc"))

@@ -1,10 +1,11 @@
 """Queues the immediate claims that have no devices yet, in one group for each distinct claim spec.
 
 A group remembers the nodes that it did not fit on, and tries one again only when that has gained room. So ten
-thousand identical claims cost one pass over the fleet, and a freed GPU costs one try for each group.
+thousand identical claims cost one pass over the fleet, and a freed GPU costs one attempt for each group.
 
-Every node gets a quick try first. Those on which it is given up then get a thorough one, as long as the
-group's quota lasts. Any try pauses when its turn is over, so no group delays another for longer than that.
+Every node gets a quick attempt first. A node on which that search gives up is a hard node, and gets a
+thorough attempt while the group's quota lasts. An attempt pauses after its share of time, so no group delays
+another for longer than that.
 """
 
 from collections import Counter
@@ -109,14 +110,14 @@ class PendingQueue:
             self._awake.add(group)
 
     def wake_rested(self) -> None:
-        """Give a new quota to the groups that have rested and still have hard nodes to try."""
+        """Give a new quota to the groups whose back-off is over and that still have hard nodes to try."""
         for group in self._groups.values():
             if group.hard_nodes and group.quota.is_used_up and self._clock.seconds() > group.rests_until:
                 group.renew_quota()
                 self._awake.add(group)
 
     def defer(self, why: Problem) -> None:
-        """Report why the try is delayed, on the claims that are due one and have no Event yet."""
+        """Report why allocation is delayed, on the claims that await an attempt and have no Event yet."""
         for group in self._awake:
             if not group.problem:
                 self._report_on_all(group, why)

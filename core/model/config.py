@@ -58,10 +58,8 @@ class MigStrategy(StrEnum):
 class Sharing(StrEnum):
     """A sharing mode is how the node's config lets several holders have one device.
 
-    To add a sharing mode, follow these: `replicate` and `device_offers` choose it for a device,
-    `DeviceOffer.mps` gives its daemon, `replica_devices` and `shareable_device` publish it, `SHARED_CLASSES`
-    has its DeviceClass, and `plan_claim` prepares it. How one claim's own processes share is
-    `DeviceConfig.sharing`.
+    How one claim's own processes share a device is `DeviceConfig.sharing`.
+    docs/development/contributing.md has the steps for adding a sharing mode.
     """
 
     TIME_SLICING = "time-slicing"

@@ -6,9 +6,8 @@ Where to start:
   gets its GPUs in `device_plugin/allocate.py`.
 - An Xid withdraws a GPU in `health/monitor.py`, by the rules of `health/xids.py`. The monitor calls
   `DeviceDiscovery.withdraw`, and `advertisement.py` then takes the GPU off offer in both APIs.
-- A sharing mode is added to `Sharing` in `core/model/config.py`. It is offered in `allocatable/offers.py` and
-  `allocatable/resource_slices.py`, and prepared in `device_config/plan.py`.
-- A kind of device is added as a handler in `device_config/device_kinds.py`.
+- Sharing modes are named in `core/model/config.py`, and each kind of device has a handler in
+  `device_config/device_kinds.py`. docs/development/contributing.md has the steps for adding either.
 
 The GPUs (`discovery.py`, `inventory.py`) and the effective config (`config_manager.py`) decide the
 allocatable devices (`advertisement.py`). `prepared_claims.py` has the checkpoints of who holds them.

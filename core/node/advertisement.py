@@ -54,17 +54,17 @@ class _Withheld:
     """The reasons for withholding offers, by device name. Of a device's reasons, the last here is shown."""
 
     faults: dict[str, Problem]
-    """The hardware or the config rules it out."""
+    """The hardware or the config rules the device out."""
     waiting: dict[str, Problem]
-    """It waits for its present holders."""
+    """The device waits for its present holders."""
     refused: dict[str, Problem]
-    """The API server refuses its slice."""
+    """The API server refuses the device's ResourceSlice."""
     setup_failures: dict[str, Problem]
-    """Its worker has failed to set it up."""
+    """The GPU's worker has failed to set the device up."""
     unservable: dict[str, Problem]
-    """The host cannot put it into a container."""
+    """The host cannot put the device into a container."""
     pending: dict[str, Problem] = field(default_factory=dict)
-    """Nothing is wrong, but it is still being set up."""
+    """Nothing is wrong, but the device is still being set up."""
 
     def reasons(self) -> dict[str, Problem]:
         return (
@@ -89,9 +89,10 @@ class _Assessment:
 class AdvertisementReconciler:
     """Decides which devices are allocatable, and why any other is withheld.
 
-    It only computes. It asks no GPU, disk or server and waits for no lock, so nothing can delay the
-    withdrawal of a faulty GPU. Whatever a device needs first is done by its GPU's worker, and until then it
-    is withheld. One thread reconciles. Others read `allocatable`, which is replaced whole.
+    It also updates Allocate's table, and queues each device's setup for its GPU's worker. A device is
+    withheld until that is done. The reconciler does no I/O and takes only in-memory locks, so nothing can
+    delay the withdrawal of a faulty GPU. One thread reconciles. Others read `allocatable`, which is replaced
+    whole.
     """
 
     def __init__(
@@ -249,7 +250,8 @@ class AdvertisementReconciler:
     def _warnings(self, offers: Sequence[DeviceOffer], injection: DeviceInjection) -> list[Problem]:
         """Return the warnings about the container runtime.
 
-        Simulated GPUs have none, since they often run where the host cannot be seen. Only the report says so.
+        Simulated GPUs get none, since they often run where the host cannot be seen. The Node's report still
+        says what is unknown.
         """
         serving_apis = () if self._simulated else {offer.serving_api for offer in offers}
         return [problem for serving_api, problem in injection.warnings.items() if serving_api in serving_apis]
@@ -360,7 +362,7 @@ class PluginDevicePublisher:
         self._plugin_devices: dict[str, list[PluginDevice]] = {}
 
     def reconcile(self) -> None:
-        """Advertise the devices. After the first time, provisional ones count too: Allocate follows them."""
+        """Advertise the devices. Only the first list waits for their setup, since Allocate follows each."""
         allocatable = self._advertisement.allocatable
         is_new = allocatable is not self._allocatable
         if allocatable and is_new and (self._plugin_devices or not allocatable.is_provisional):

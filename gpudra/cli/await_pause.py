@@ -1,4 +1,4 @@
-"""`gpudra await-pause`: keeps a pod that the GPU Operator waits for alive until the driver is closed."""
+"""`gpudra await-pause`: keeps the GPU Operator waiting until the agent has released the driver."""
 
 import time
 from contextlib import closing

@@ -145,7 +145,7 @@ class LeftoverSpecs:
         self._cdi = cdi
         self._locks = NamedLocks()
         self._gpus: dict[str, set[str]] = {}
-        """This has, by UID, the GPUs that the next agent might take each leftover spec to hold."""
+        """This maps the UID of each undeleted spec to its GPUs, which the next agent would take to be held."""
 
     def delete(self, uid: str, gpus: set[str]) -> None:
         with self._locks.hold([uid]):
@@ -199,7 +199,7 @@ class ConfiguredDevice:
 class DeviceConfigurator:
     """Sets up the devices of a checkpoint, writes their CDI spec, and takes both down again.
 
-    Call it with the GPUs locked and the checkpoint stored. Every call can be repeated.
+    A call that changes a GPU needs that GPU locked and its checkpoint stored. Every call can be repeated.
     """
 
     def __init__(
@@ -284,7 +284,7 @@ class DeviceConfigurator:
     def take_down(self, uid: str) -> None:
         """Delete the holder's CDI spec, release its holds, and clean up their GPUs.
 
-        This needs neither the GPU driver nor the disk. What cannot be undone or written now is done later.
+        This succeeds even if the GPU driver or the disk fails. What cannot be done now is done later.
         """
         checkpoint = self._prepared_claims.get(uid)
         gpus = {hold.uuid for hold in checkpoint.live_holds} if checkpoint else set()

@@ -1,7 +1,6 @@
 """The handlers hold what preparing and unpreparing do differently for each kind of device.
 
-To add a kind, add it to `DeviceKind` and give it a handler in `HANDLERS`. mypy then names each place that
-must say how it is published.
+docs/development/contributing.md has the steps for adding a kind.
 """
 
 from collections.abc import Mapping
@@ -63,7 +62,7 @@ class DeviceHandler(Protocol):
         """Return what a container needs for this device, beside the driver's files."""
 
     def tear_down(self, backend: GpuBackend, inventory: Inventory, hold: DeviceHold) -> None:
-        """Undo `set_up`. It is called only for a hold that `has_resources`, and may be repeated."""
+        """Undo `set_up`. It is called only for a hold that `needs_teardown`, and may be repeated."""
 
 
 class WholeGpuHandler:

@@ -36,7 +36,7 @@ _MPS = "sharing", "mpsConfig"
 def _plan_own_daemon(
     name: str, requested: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]
 ) -> MpsUse:
-    """Plan the daemon of a claim that has its devices to itself. `group` is all that its config covers."""
+    """Plan the daemon of a claim that has its devices to itself. `group` is the devices of its config."""
     _, memory = _memory_limit(requested, device, group)
     limits = MpsLimits(_thread_limit(requested), memory)
     if not architecture_features(device.gpu).modern_mps:
@@ -211,8 +211,8 @@ def choose_config(
 ) -> DeviceConfig | None:
     """Return the one config entry that applies to the device. Entries are never merged.
 
-    The claim's beats the class's, and a later one beats an earlier. An entry for a request also covers its
-    subrequests. One for all requests is skipped if it is for another kind of device.
+    A claim's entries override those of its DeviceClass, and a later entry overrides an earlier. An entry for
+    a request also covers its subrequests. One for all requests is skipped if it is for another kind of device.
     """
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):
@@ -260,7 +260,7 @@ def _plan_mig_mode(allocated: AllocatedDevice, device: NodeDevice, offer: Device
 def _sharing_by_claim_config(
     plan: DevicePlan, claim: Claim, config: DeviceConfig, group: Iterable[NodeDevice]
 ) -> DevicePlan:
-    """Plan how a claim's own processes share its device. `group` is all that the config covers."""
+    """Plan how a claim's own processes share its device. `group` is the devices of this config."""
     match requested := config.sharing:
         case None:
             return plan
@@ -276,7 +276,7 @@ def _sharing_by_claim_config(
 def _sharing_by_node_config(
     plan: DevicePlan, offer: DeviceOffer, requested: TimeSlicingConfig | MpsConfig | None
 ) -> DevicePlan:
-    """Plan a device that the node's config shares between claims. The claim's may only ask for less."""
+    """Plan a device that the node's config shares between claims. A claim may only lower its limits."""
     memory = dict(plan.allocated.consumed or ()).get("memory")
     # A device that is no longer shared is not on offer, and keeps the claims from before until they end.
     plan = replace(plan, most_shares=offer.replicas if offer.shared else None)

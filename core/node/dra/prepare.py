@@ -50,7 +50,7 @@ _Devices = Sequence[tuple[AllocatedDevice, NodeDevice]]
 class DraService:
     """Receives the kubelet's calls, one claim at a time, and passes them to the preparer.
 
-    It knows which claims have a call under way, since their checkpoints are only intents.
+    It knows which claims have a call under way, since their checkpoints may describe unfinished work.
     """
 
     def __init__(self, preparer: "ClaimPreparer", triggers: Triggers) -> None:
@@ -205,7 +205,7 @@ class ClaimPreparer:
     def _gpus_to_lock(self, uid: str) -> list[str]:
         """Return the GPUs of the claim's checkpoint.
 
-        Admin access is left out: it changes no GPU, and a monitor has it to all of them.
+        Admin access is left out: it changes no GPU, and a monitoring pod may have it to every GPU.
         """
         checkpoint = self._prepared_claims.get(uid)
         return [hold.uuid for hold in checkpoint.holds if not hold.admin_access] if checkpoint else []

@@ -102,7 +102,7 @@ class HealthStore:
                 self._triggers.fire(Trigger.HEALTH)
 
     def set_provisional(self, xid: Xid, fault: HealthFault | None) -> None:
-        """Apply a provisional fault for this Xid, or remove it with None.
+        """Apply a fault until this Xid's MIG partition is found, or remove that fault with None.
 
         It is saved like any other fault, so it stays if the agent dies before removing it.
         """
@@ -173,7 +173,7 @@ class HealthMonitor:
         """These Xids await the location of their MIG partitions. Each has its deadline, or inf if past it."""
         self._checked: set[str] = set()
         self._readings: dict[str, tuple[str | None, HealthReadings]] = {}
-        """This holds each GPU's last readings by UUID, with the driver's epoch at that time."""
+        """This holds each GPU's last readings by UUID, with the `DriverInfo.epoch` of that time."""
         self._healthy_since: dict[str, float] = {}
         self._closed: frozenset[str] = frozenset()
         self._closed_by_cordon: frozenset[str] = frozenset()
@@ -222,7 +222,7 @@ class HealthMonitor:
         )
 
     def examine(self, uuid: str) -> None:
-        """Check one GPU: add and lift its faults, and keep it closed while it awaits a reset."""
+        """Check one GPU: add and lift its faults, and hold no handle to it while it awaits a reset."""
         for xid in [xid for xid in self._unlocated.copy() if xid.uuid == uuid]:
             self._finish_locating(xid, self._slices_hit(xid))
         inventory = self._discovery.inventory
@@ -275,7 +275,7 @@ class HealthMonitor:
                 self._health_store.set_provisional(xid, None)
 
     def _withdraw_for_xid(self, xid: Xid, memory_slices: range | None) -> None:
-        """Mark these memory slices unhealthy, or the whole GPU if `slices` is None."""
+        """Mark these memory slices unhealthy, or the whole GPU if they are None."""
         fault = self._xid_fault(xid, memory_slices)
         self._health_store.amend(xid.uuid, lambda health: with_xid(health, fault))
 

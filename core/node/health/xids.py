@@ -67,7 +67,7 @@ class HealthRules:
     def counts(self, xid: int, has_recovery_action: bool = False) -> bool:
         """Return whether this Xid by itself withdraws a GPU.
 
-        Where the driver reports no recovery action, as 550 does not, every NVLink error is taken to be fatal.
+        Where the driver reports no recovery action, as with driver 550, every NVLink error counts as fatal.
         """
         if self.counts_all or xid in self.counted:
             return True
