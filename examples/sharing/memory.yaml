@@ -1,4 +1,4 @@
-# Two namespaces share one GPU. The scheduler adds up their memory, and MPS caps each process at its share.
+# Two namespaces share one GPU. The scheduler adds up their memory, and MPS limits each process to its share.
 # It needs a cluster with consumable capacity.
 apiVersion: v1
 kind: Namespace

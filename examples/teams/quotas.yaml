@@ -1,4 +1,4 @@
-# Quotas for two teams. docs/guides/classes.md has the command that closes the other classes to a team.
+# Quotas for two teams. docs/guides/classes.md has the command that gives a team a quota of 0 on the other classes.
 apiVersion: v1
 kind: Namespace
 metadata:

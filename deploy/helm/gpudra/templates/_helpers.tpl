@@ -33,7 +33,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 
 {{/*
 The DRA version to write, or nothing. The cluster's release counts too, because without a cluster Helm claims
-every version that it has heard of.
+every version that it knows.
 */}}
 {{- define "gpudra.resourceApiVersion" -}}
 {{- $found := "" -}}

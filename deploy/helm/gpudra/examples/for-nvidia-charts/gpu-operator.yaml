@@ -7,6 +7,6 @@ devicePlugin:
 gfd:
   enabled: false
 # The MIG manager would undo partitions that gpudra creates on demand (mig: dynamic).
-# Turn it on if you lay out fixed partitions with the label nvidia.com/mig.config instead.
+# Turn it on if you set up static partitions with the label nvidia.com/mig.config instead.
 migManager:
   enabled: false
