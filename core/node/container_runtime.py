@@ -264,7 +264,7 @@ def _names(options: PluginOptions) -> str:
 def _unknown(software: NodeSoftware, works: bool | None) -> Problem | None:
     if software.doubt or works:
         return software.doubt
-    cause = f"It cannot be told from what {software.runtime} says whether containers get their GPUs"
+    cause = f"{software.runtime} does not report whether containers get their GPUs"
     remedy = "Run a GPU pod on the node, and check that `nvidia-smi -L` works in it"
     return Problem(Code.RUNTIME_UNKNOWN, cause, remedy)
 

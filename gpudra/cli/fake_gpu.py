@@ -1,4 +1,4 @@
-"""`gpudra fake-gpu`: inspects or disturbs the simulated GPUs of this node's agent."""
+"""`gpudra fake-gpu`: shows the simulated GPUs of this node's agent, and injects faults into them."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,7 +14,7 @@ from gpudra.settings import PLUGINS_DIRECTORY
 if TYPE_CHECKING:
     from adapters.fake_gpu.state import MigInstance, SimulatedGpu
 
-app = typer.Typer(no_args_is_help=True, help="Inspect or disturb the simulated GPUs of this node's agent.")
+app = typer.Typer(no_args_is_help=True, help="Show this node's simulated GPUs, and inject faults into them.")
 
 _Gpu = Annotated[str, typer.Argument(help="An index or a UUID.")]
 _Instance = Annotated[int | None, typer.Option(help="In this partition only, by the ID that `show` gives.")]

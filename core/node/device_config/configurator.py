@@ -145,7 +145,7 @@ class LeftoverSpecs:
         self._cdi = cdi
         self._locks = NamedLocks()
         self._gpus: dict[str, set[str]] = {}
-        """This maps the UID of each undeleted spec to its GPUs, which the next agent would take to be held."""
+        """This maps the UID of each undeleted spec to its GPUs, which a new agent would see as held."""
 
     def delete(self, uid: str, gpus: set[str]) -> None:
         with self._locks.hold([uid]):

@@ -212,7 +212,7 @@ def choose_config(
     """Return the one config entry that applies to the device. Entries are never merged.
 
     A claim's entries override those of its DeviceClass, and a later entry overrides an earlier. An entry for
-    a request also covers its subrequests. One for all requests is skipped if it is for another kind of device.
+    a request also covers its subrequests. One for all requests is skipped if it is for another device kind.
     """
     weakest_first = sorted(configs, key=lambda config: config.source is ConfigSource.CLAIM)
     for config in reversed(weakest_first):

@@ -124,7 +124,7 @@ def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iter
         problem = Problem(Code.GPU_CORDONED, cause, f"When it is ready, run `gpudra uncordon {gpu}`")
         yield Withdrawal(uuid, problem, _CORDONED)
         if health.cordon_restored:
-            cause = f"The Node was recreated without the cordon of {device}, which stays in force"
+            cause = f"The Node was recreated without the cordon of {device}, which still applies"
             remedy = f"Run `gpudra cordon {gpu}` to confirm it, or `gpudra uncordon {gpu}`"
             yield Withdrawal(uuid, Problem(Code.CORDON_RESTORED, cause, remedy), _CORDONED)
     if health.awaits_quiet_period:

@@ -1,4 +1,4 @@
-"""The journal, the file of GPUs and the CDI specs, in real directories."""
+"""The checkpoint store, the file of GPUs and the CDI specs, in real directories."""
 
 import errno
 import json

@@ -1,4 +1,4 @@
-"""The GPU port's contract for Xids, vitals, letting go and failing calls. It needs simulated GPUs."""
+"""The GPU port's contract for Xids, readings, closing GPUs and failing calls. It needs simulated GPUs."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""The invariants, read off the GPUs, the daemons and what containers are given. Never off the ledger."""
+"""Checks the invariants on the GPUs, the daemons and what containers get, never on the checkpoints."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The ledger's indexes say what a walk through all of a GPU's holds would."""
+"""The indexes of prepared claims say what a walk through all of a GPU's holds would."""
 
 from dataclasses import replace
 

@@ -2,7 +2,7 @@
 {{- $configMap := include "gpudra.configMapName" . }}
 {{- /* Each has its host path in the pod too, because the agent hands these paths to the kubelet and the runtime.
 The kubelet's own directories must exist, so that a wrong kubeletRoot stops the pod with the path in an Event. */}}
-{{- $folders := list
+{{- $directories := list
   (dict "name" "state" "path" (print $kubelet "/plugins/gpu.nvidia.com") "type" "DirectoryOrCreate")
   (dict "name" "registry" "path" (print $kubelet "/plugins_registry") "type" "Directory")
   (dict "name" "device-plugins" "path" (clean .Values.devicePluginsPath) "type" "Directory")
@@ -91,7 +91,7 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           volumeMounts:
-            {{- range $folders }}
+            {{- range $directories }}
             - name: {{ .name }}
               mountPath: {{ quote .path }}
               {{- if .readOnly }}
@@ -113,7 +113,7 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        {{- range $folders }}
+        {{- range $directories }}
         - name: {{ .name }}
           hostPath:
             path: {{ quote .path }}

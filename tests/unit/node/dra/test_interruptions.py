@@ -130,7 +130,7 @@ def test_a_stalled_teardown_on_one_gpu_delays_no_prepare_on_another():
     rig = mig_rig("h100:2")
     ref, both = rig.hold(SMALL), rig.claim(OTHER_SMALL, OTHER_SMALL.replace("gpu-0", "gpu-1"))
     with stalled(rig, "gpus.destroy_partition", rig.unprepare, ref) as (pool, teardown):
-        # Neither a claim that waits for both GPUs, nor the upkeep that waits for one, holds up the second.
+        # Neither a claim that waits for both GPUs, nor a restore that waits for one, delays the second.
         rig.calls.clear()
         waiting = pool.submit(rig.prepare, both)
         wait_for(lambda: rig.made("gpus.driver_edits"), "the claim to arrive", interval=0.01)

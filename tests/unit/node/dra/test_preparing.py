@@ -114,7 +114,7 @@ def test_a_claim_must_exist_under_its_uid_and_be_allocated(rig):
 
 
 SABOTAGE = {
-    "the journal": lambda rig: rig.fail("state.write", DISK_FULL),
+    "the checkpoint": lambda rig: rig.fail("state.write", DISK_FULL),
     "the spec": lambda rig: rig.fail("cdi.write", DISK_FULL),
     "the second GPU": lambda rig: rig.fail(
         "gpus.set_time_slice", GpuCallFailed("It timed out"), lambda uuid, _: uuid == rig.uuid(1)
