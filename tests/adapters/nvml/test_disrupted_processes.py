@@ -55,7 +55,7 @@ import pathlib, sys
 from adapters.nvml.errors import Deadlines
 from adapters.nvml.backend import NvmlBackend
 root = pathlib.Path(sys.argv[1])
-gpus = NvmlBackend(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(card_seconds=2))
+gpus = NvmlBackend(host_driver_root=root, container_driver_root=root, deadlines=Deadlines(gpu_seconds=2))
 print(gpus.usage(gpus.discover().gpus[0].uuid).utilization_percent)
 gpus.close()
 """
