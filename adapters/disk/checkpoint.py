@@ -36,7 +36,7 @@ from core.model.checkpoint import (
     DeviceHold,
     MigMode,
     MpsLimits,
-    MpsUse,
+    MpsDaemonConfig,
     Setting,
     SettingChange,
 )
@@ -176,7 +176,7 @@ def _encode_hold(hold: DeviceHold) -> Document:
     }
 
 
-def _encode_mps(mps: MpsUse) -> Document:
+def _encode_mps(mps: MpsDaemonConfig) -> Document:
     return {"daemon": mps.daemon, "multiUser": mps.multi_user, "limits": _encode_limits(mps.limits)}
 
 
@@ -205,8 +205,8 @@ class _Mps(StoredModel):
     multi_user: Annotated[bool, key("multiUser")]
     limits: Annotated[_Limits, key("limits")]
 
-    def to_use(self) -> MpsUse:
-        return MpsUse(self.daemon, self.multi_user, self.limits.to_limits())
+    def to_use(self) -> MpsDaemonConfig:
+        return MpsDaemonConfig(self.daemon, self.multi_user, self.limits.to_limits())
 
 
 class _Hold(StoredModel):

@@ -72,7 +72,7 @@ def has_room(model: Model, taken: Sequence[MigPlacement], wanted: MigPlacement) 
     profiles, whole = [other.profile for other in (*taken, wanted)], model.mig_profiles[-1]
     return (
         not any(wanted.overlaps(other) for other in taken)
-        and profiles.count(wanted.profile) <= wanted.profile.most
+        and profiles.count(wanted.profile) <= wanted.profile.max_instances
         and sum(profile.compute_slices for profile in profiles) <= whole.compute_slices
         and sum(profile.ofa_engines for profile in profiles) <= whole.ofa_engines
     )

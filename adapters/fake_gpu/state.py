@@ -249,5 +249,5 @@ def health_readings_of(gpu: SimulatedGpu) -> HealthReadings:
         uncorrected_errors=wear.uncorrected_errors if model.ecc else None,
         remap_failed=gpu.worn_out if remaps_rows else None,
         energy_counter=max(wear.millijoules, 1) if model.compute_capability >= _VOLTA else None,
-        persistent=gpu.hardware.persistence_mode,
+        persistence_mode=gpu.hardware.persistence_mode,
     )

@@ -21,7 +21,7 @@ class _Profile:
     compute_slices: Annotated[int, key("compute_slices")]
     memory_slices: Annotated[int, key("memory_slices")]
     starts: Annotated[tuple[int, ...], key("starts")]
-    most: Annotated[int, key("most")]
+    max_instances: Annotated[int, key("most")]
     memory_bytes: Annotated[int, key("memory_bytes")]
     multiprocessors: Annotated[int, key("multiprocessors")]
     copy_engines: Annotated[int, key("copy_engines")] = 0
@@ -40,7 +40,7 @@ def _convert_profile(
         compute_slices=profile.compute_slices,
         memory_slices=profile.memory_slices,
         starts=profile.starts,
-        most=profile.most,
+        max_instances=profile.max_instances,
         memory_bytes=profile.memory_bytes,
         multiprocessors=profile.multiprocessors,
         copy_engines=profile.copy_engines,

@@ -28,11 +28,11 @@ class Deadlines:
     """A faulty GPU is first tried again after this long."""
 
 
-class Interrupted(GpuCallFailed):
+class NoAnswer(GpuCallFailed):
     """The child process gave no answer."""
 
 
-class Crashed(Interrupted):
+class Crashed(NoAnswer):
     """The child process ended, which need not be the fault of its GPU."""
 
 
@@ -47,7 +47,7 @@ class Disrupted(Crashed):
         super().__init__(cause, remedy)
 
 
-class Hung(Interrupted):
+class Hung(NoAnswer):
     """The call missed its deadline, in a process that was running."""
 
     def __init__(self, cause: str) -> None:

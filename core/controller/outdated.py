@@ -26,7 +26,7 @@ class UnscheduledPod:
     """It has a claim template or an extended resource."""
 
 
-class OutdatedClaims:
+class UntimestampedClaims:
     """Tracks the held claims that have no timestamp, and decides the next step for each."""
 
     def __init__(

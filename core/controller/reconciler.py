@@ -6,7 +6,7 @@ from itertools import islice
 
 from core.controller.events import BEHIND_SCHEDULER, ClaimEventQueue, collision, idle_template, tainted
 from core.controller.node_cache import NodeCache
-from core.controller.outdated import OutdatedClaims
+from core.controller.outdated import UntimestampedClaims
 from core.controller.queue import PATIENCE_SECONDS, PendingQueue
 from core.controller.scheduler_backoff import SchedulerBackoff
 from core.errors import GpudraError, Problem, StaleObject, Unreachable
@@ -50,7 +50,7 @@ class ClaimPlanner:
         self.waiting_for_scheduler = False
         """The last plan allocated nothing, to let the scheduler go first."""
         self._claims: dict[str, WatchedClaim] = {}
-        self.outdated = OutdatedClaims(self._claims, self.events.report)
+        self.outdated = UntimestampedClaims(self._claims, self.events.report)
         self._held_in_pool: dict[tuple[str, str], set[str]] = {}
         self._movable: dict[str, str] = {}
         """These unused claims have shares that could be replicas instead. Each maps to its node."""

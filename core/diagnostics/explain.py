@@ -117,7 +117,7 @@ class ExplainedClaim(ExplainedObject, Protocol):
         """Return the pods that it is reserved for."""
 
 
-class ListKind(Enum):
+class ExplainListKind(Enum):
     NODES = auto()
     SLICES = auto()
     CLAIMS = auto()
@@ -128,7 +128,7 @@ class ListKind(Enum):
 class ClusterLists(Protocol):
     """The cluster-wide lists for one answer. A list that has not been read counts as empty."""
 
-    def read(self, kinds: Collection[ListKind]) -> None:
+    def read(self, kinds: Collection[ExplainListKind]) -> None:
         """Read these lists side by side. Without DRA, its lists are empty."""
 
     def read_taint_rules(self) -> tuple[Sequence[TaintRule], Problem | None]:
@@ -226,12 +226,12 @@ def _read_needed_lists(
     requirements: PodRequirements, lists: ClusterLists
 ) -> tuple[Sequence[TaintRule], Problem | None]:
     """Read the lists that bear on a pod or a claim, and return the taint rules or why they are unread."""
-    for_claims = (ListKind.CLAIMS, ListKind.CLASSES)
-    kinds = [ListKind.NODES, ListKind.SLICES]
+    for_claims = (ExplainListKind.CLAIMS, ExplainListKind.CLASSES)
+    kinds = [ExplainListKind.NODES, ExplainListKind.SLICES]
     if requirements.claim_specs:
         kinds += for_claims
     if requirements.resources:
-        kinds.append(ListKind.PODS)
+        kinds.append(ExplainListKind.PODS)
     lists.read(kinds)
     if not requirements.claim_specs:
         names_class = any(resource.startswith(CLASS_PREFIX) for resource, _ in requirements.resources)

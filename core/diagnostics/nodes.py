@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from core.diagnostics.snapshot import AgentPod, FleetSnapshot, ListedKind, NodeSnapshot
+from core.diagnostics.snapshot import AgentPod, FleetSnapshot, SnapshotListKind, NodeSnapshot
 from core.errors import Code, Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import GpuReport, NodeReport, PartitionReport, Readiness
@@ -121,7 +121,7 @@ def expected_offers(
     """Yield each place in the cluster where the report's GPUs should show, and whether they do."""
     if report.readiness is not Readiness.READY:
         return
-    if _offered_by_dra(report) and ListedKind.SLICES not in fleet.forbidden:
+    if _offered_by_dra(report) and SnapshotListKind.SLICES not in fleet.forbidden:
         yield "a ResourceSlice", bool(node.published)
     for resource in offered_resources(report):
         yield f"allocatable {resource}", bool(node.resources.get(resource))
@@ -147,7 +147,7 @@ def missing_agent(fleet: FleetSnapshot, node: NodeSnapshot) -> Problem | None:
 
 def _is_report_stale(fleet: FleetSnapshot, node: NodeSnapshot) -> bool:
     shown = [shows for _, shows in expected_offers(fleet, node, node.report)] if node.report else []
-    return bool(shown) and not any(shown) and ListedKind.PODS not in fleet.forbidden
+    return bool(shown) and not any(shown) and SnapshotListKind.PODS not in fleet.forbidden
 
 
 def _pod_without_report(pod: AgentPod) -> Problem:
@@ -172,7 +172,7 @@ class RuleTaint:
 
 def published_names(fleet: FleetSnapshot, node: NodeSnapshot) -> Sequence[str]:
     """Return the names in the node's slices or, if those may not be read, those that its report implies."""
-    if ListedKind.SLICES not in fleet.forbidden or not node.report:
+    if SnapshotListKind.SLICES not in fleet.forbidden or not node.report:
         return node.slices.names
     gpus = _offered_by_dra(node.report)
     return [name for gpu in gpus for device in gpu.partitions or (gpu,) for name in _implied_names(device)]

@@ -10,7 +10,7 @@ from core.model.node_status import Holder, NodeReport
 from core.model.resource_slice import Device, Feature, TaintRule
 
 
-class ListedKind(StrEnum):
+class SnapshotListKind(StrEnum):
     """A list that a reader may lack permission for. Nodes are not one: without them there is no snapshot."""
 
     PODS = "pods"
@@ -54,7 +54,7 @@ class AgentPod:
 
 
 @dataclass(frozen=True)
-class Holding:
+class DeviceAllocation:
     """One device in the allocation of a claim."""
 
     device: str
@@ -84,7 +84,7 @@ class NodeSnapshot:
     pod: AgentPod | None
     """This is the agent's pod, or the healthiest if the node has several."""
     slices: PublishedSlices
-    holdings: tuple[Holding, ...]
+    holdings: tuple[DeviceAllocation, ...]
 
     @property
     def published(self) -> int:
@@ -101,7 +101,7 @@ class FleetSnapshot:
     classes: tuple[DeviceClass, ...] = ()
     sample_devices: tuple[Device, ...] = ()
     """These are published devices of every product and profile, to try selectors on."""
-    forbidden: Mapping[ListedKind, Problem] = field(default_factory=dict)
+    forbidden: Mapping[SnapshotListKind, Problem] = field(default_factory=dict)
     """These lists could not be read, so they look empty but may not be."""
     operator_apps: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """This has, by node, the `app` labels of the GPU Operator's pods that gpudra replaces."""

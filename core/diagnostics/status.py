@@ -19,7 +19,7 @@ from core.diagnostics.nodes import (
     sign_of_gpus,
     taints_of,
 )
-from core.diagnostics.snapshot import FleetSnapshot, Holding, ListedKind, NodeSnapshot
+from core.diagnostics.snapshot import FleetSnapshot, DeviceAllocation, SnapshotListKind, NodeSnapshot
 from core.errors import Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import (
@@ -34,7 +34,7 @@ from core.model.node_status import (
 from core.model.resource_slice import TaintRule, gpu_name_of, partition_name, without_replica
 
 SOURCES = frozenset(
-    {ListedKind.PODS, ListedKind.SLICES, ListedKind.CLAIMS, ListedKind.CLASSES, ListedKind.TAINT_RULES}
+    {SnapshotListKind.PODS, SnapshotListKind.SLICES, SnapshotListKind.CLAIMS, SnapshotListKind.CLASSES, SnapshotListKind.TAINT_RULES}
 )
 """These are the lists that `status` reads."""
 
@@ -118,11 +118,11 @@ def fleet_status(fleet: FleetSnapshot) -> list[NodeStatus]:
 
 def _node_status(fleet: FleetSnapshot, node: NodeSnapshot) -> NodeStatus:
     state, problems = _condition(fleet, node)
-    holdings = defaultdict[str, list[Holding]](list)
+    holdings = defaultdict[str, list[DeviceAllocation]](list)
     for holding in node.holdings:
         holdings[without_replica(holding.device)].append(holding)
     gpus = tuple(
-        _gpu_status(gpu, holdings, state is NodeState.READY, ListedKind.CLAIMS not in fleet.forbidden)
+        _gpu_status(gpu, holdings, state is NodeState.READY, SnapshotListKind.CLAIMS not in fleet.forbidden)
         for gpu in (node.report.gpus if node.report else ())
     )
     if rules := rules_on(fleet, node):
@@ -150,7 +150,7 @@ def _condition(fleet: FleetSnapshot, node: NodeSnapshot) -> tuple[NodeState, lis
 
 
 def _gpu_status(
-    gpu: GpuReport, holdings: Mapping[str, Sequence[Holding]], serving: bool, claims_known: bool
+    gpu: GpuReport, holdings: Mapping[str, Sequence[DeviceAllocation]], serving: bool, claims_known: bool
 ) -> GpuStatus:
     """Join a GPU with its holders. `holdings` are those of the node, by device name."""
 
@@ -175,7 +175,7 @@ def _with_taints(
     status: GpuStatus,
     rules: Sequence[TaintRule],
     published: Sequence[str],
-    holdings: Mapping[str, Sequence[Holding]],
+    holdings: Mapping[str, Sequence[DeviceAllocation]],
 ) -> GpuStatus:
     """Return the GPU with the taints of its pool's rules, given the names of the pool's devices."""
     gpu = status.gpu
@@ -200,7 +200,7 @@ def _with_taints(
 
 
 def _untainted(
-    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[Holding]
+    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[DeviceAllocation]
 ) -> int | None:
     """Return how many more replicas claims without a toleration can have, or None if none is barred.
 

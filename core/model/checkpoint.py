@@ -44,7 +44,7 @@ _NO_LIMITS = MpsLimits()
 
 
 @dataclass(frozen=True)
-class MpsUse:
+class MpsDaemonConfig:
     """This names the MPS daemon that serves a device, and says how that daemon runs."""
 
     daemon: str
@@ -72,7 +72,7 @@ class DeviceHold:
     """These are a MIG partition's memory slices. A whole GPU has None."""
     created_on_demand: bool = False
     """The partition is created for this holder, and destroyed after it."""
-    mps: MpsUse | None = None
+    mps: MpsDaemonConfig | None = None
     own_limits: MpsLimits = _NO_LIMITS
     """These limit this holder's processes under an MPS daemon that others share."""
     allocated: str | None = None

@@ -82,7 +82,7 @@ class ClaimSpec:
 
 
 @dataclass(frozen=True)
-class ConditionalDevice(AllocatedDevice):
+class DeviceWithBindingConditions(AllocatedDevice):
     """The scheduler binds no pod to such a device until the device's driver reports its conditions."""
 
     binding_conditions: tuple[str, ...] = ()

@@ -118,7 +118,7 @@ class ExtraDevices:
         """Return the variables that containers get whether or not the devices exist, as NVIDIA's do."""
         return tuple(f"{extra.variable}=enabled" for extra in self.enabled)
 
-    def left_off(self, is_loaded: Callable[[str], bool]) -> Iterator[Problem]:
+    def disabled_warnings(self, is_loaded: Callable[[str], bool]) -> Iterator[Problem]:
         """Warn of each extra that the GPU Operator would have switched on here, and that nobody has set."""
         for extra, switch in self._switches:
             if switch is None and is_loaded(extra.module):

@@ -25,7 +25,7 @@ class MigProfile:
     memory_slices: int
     starts: tuple[int, ...]
     """A partition may begin at these memory slices."""
-    most: int
+    max_instances: int
     """One GPU can have this many at once."""
     memory_bytes: int
     multiprocessors: int
@@ -244,7 +244,7 @@ class HealthReadings:
     """It has run out of spare memory rows, which no reset fixes."""
     energy_counter: int | None = None
     """The counter starts again after a reset or a driver reload."""
-    persistent: bool | None = None
+    persistence_mode: bool | None = None
     """The GPU is in persistence mode. If not, its counters also start again when its last client leaves."""
 
 

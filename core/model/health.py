@@ -8,10 +8,10 @@ from core.model.gpu import HealthReadings
 
 class FaultKind(Enum):
     XID = "xid"
-    SILENT = "silent"
+    UNRESPONSIVE = "silent"
     """The GPU is lost, or has stopped answering."""
     NEEDS_RESET = "needsReset"
-    WORN_OUT = "wornOut"
+    ROW_REMAP_FAILED = "wornOut"
     """The GPU has run out of spare memory rows."""
 
 

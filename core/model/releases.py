@@ -47,7 +47,7 @@ def default_features(of: Release) -> frozenset[Feature]:
 
 
 @dataclass(frozen=True)
-class SchedulerFault:
+class KnownSchedulerBug:
     """A scheduler fault is a known bug of kube-scheduler's DRA plugin."""
 
     what: str
@@ -62,54 +62,54 @@ class SchedulerFault:
         return next((fixed for first, fixed in self.affects if first <= version < fixed), None)
 
 
-WRONG_DEVICE_CHECKED = SchedulerFault(
+WRONG_DEVICE_CHECKED = KnownSchedulerBug(
     "checks a request against the capacity of the wrong device, and can crash (kubernetes#133705)",
     Feature.CONSUMABLE_CAPACITY,
     (((1, 34), (1, 35, 0)),),
 )
-DEVICE_GIVEN_TWICE = SchedulerFault(
+DEVICE_GIVEN_TWICE = KnownSchedulerBug(
     "can give one device to two claims when pods come fast (kubernetes#136269)",
     None,
     (((1, 32), (1, 32, 12)), ((1, 33), (1, 33, 8)), ((1, 34), (1, 34, 4)), ((1, 35), (1, 35, 1))),
 )
-CRASH_ON_ALL = SchedulerFault(
+CRASH_ON_ALL = KnownSchedulerBug(
     "crashes on a claim for all devices, where some of them draw on counters (kubernetes#138988)",
     Feature.PARTITIONABLE_DEVICES,
     (((1, 35), (1, 35, 6)), ((1, 36), (1, 36, 2))),
 )
 # 1.33 adds the counters up afresh for each device, and so has nothing to leak.
-COUNTERS_STAY_CHARGED = SchedulerFault(
+COUNTERS_STAY_CHARGED = KnownSchedulerBug(
     "keeps charging the counters of a device that it tried and rejected, and so refuses claims that fit "
     "(kubernetes#140431)",
     Feature.PARTITIONABLE_DEVICES,
     (((1, 34), (1, 36, 3)),),
 )
-CRASH_ON_TAINT_RULES = SchedulerFault(
+CRASH_ON_TAINT_RULES = KnownSchedulerBug(
     "misses changes to DeviceTaintRules, and crashes if a slice changes while one exists (kubernetes#139681)",
     Feature.TAINT_RULES,
     (((1, 36), (1, 36, 3)),),
 )
-TOLERATIONS_DROPPED = SchedulerFault(
+TOLERATIONS_DROPPED = KnownSchedulerBug(
     "leaves a claim's tolerations out of its allocation, so a pod that tolerates NoExecute is evicted anyway",
     Feature.DEVICE_TAINTS,
     (((1, 33), (1, 35, 0)),),
 )
-DISTINCT_IGNORED = SchedulerFault(
+DISTINCT_IGNORED = KnownSchedulerBug(
     "takes any two devices for distinct, whatever the values of a claim's distinctAttribute",
     Feature.CONSUMABLE_CAPACITY,
     (((1, 34), (1, 35, 0)),),
 )
-DISTINCT_FORGETS = SchedulerFault(
+DISTINCT_FORGETS = KnownSchedulerBug(
     "checks distinctAttribute against only the last device of each request (kubernetes#140600)",
     Feature.CONSUMABLE_CAPACITY,
     (((1, 35), (1, 37, 0)),),
 )
-EMPTY_RESOURCE_HIDES_DRA = SchedulerFault(
+EMPTY_RESOURCE_HIDES_DRA = KnownSchedulerBug(
     "does not serve an extended resource through DRA on a node that has 0 of it (kubernetes#133784)",
     Feature.EXTENDED_RESOURCES,
     (((1, 34), (1, 35, 0)),),
 )
-SIXTEEN_DEVICES_AT_MOST = SchedulerFault(
+SIXTEEN_DEVICES_AT_MOST = KnownSchedulerBug(
     "refuses a request for more than 16 devices (kubernetes#131662)",
     None,
     (((1, 33), (1, 33, 1)),),

@@ -13,10 +13,10 @@ from core.node.allocatable.devices import AllocatableDevices, PublishedGpus
 from core.node.allocatable.offers import DeviceOffer
 from core.node.allocatable.resource_slices import SharesTaken, taken_by
 from core.node.config_manager import ConfigManager, EffectiveConfig
-from core.node.container_runtime import DeviceInjection, NodeSoftware, RuntimeTracker, choose_injection
+from core.node.container_runtime import DeviceInjection, RuntimeAndKubelet, RuntimeTracker, choose_injection
 from core.node.device_plugin.allocate import AllocateTable, DevicePluginService
 from core.node.device_plugin.pod_devices import PodDeviceTracker
-from core.node.device_plugin.prepare import GpuSetupQueue, HostInputs, OfferOutcome, OfferPlan, outcome_of
+from core.node.device_plugin.prepare import GpuSetupQueue, HostSetupInputs, DeviceSetupResult, GpuSetupPlan, outcome_of
 from core.node.discovery import DeviceDiscovery
 from core.node.host_checks import HostFileCheck, HostFileStatus
 from core.node.inventory import Inventory, NodeDevice, device_availability
@@ -42,10 +42,10 @@ class _Inputs:
 
     inventory: Inventory
     effective_config: EffectiveConfig
-    software: NodeSoftware
+    software: RuntimeAndKubelet
     files: HostFileStatus
     pod_devices: Sequence[PodDevice]
-    outcomes: Mapping[str, Mapping[str, OfferOutcome]]
+    outcomes: Mapping[str, Mapping[str, DeviceSetupResult]]
     refused: Mapping[str, Problem]
 
 
@@ -78,7 +78,7 @@ class _Assessment:
 
     kept: dict[str, DeviceOffer]
     """The GPUs' workers are to keep these offers set up."""
-    outcomes: dict[str, OfferOutcome]
+    outcomes: dict[str, DeviceSetupResult]
     eligible: dict[str, DeviceOffer]
     """These offers have an API and no fault."""
     servable: frozenset[str]
@@ -181,7 +181,7 @@ class AdvertisementReconciler:
             open_offers, assessment.outcomes, injection, inventory
         )
         host = self._host_inputs(inventory, injection, files)
-        plan = OfferPlan(
+        plan = GpuSetupPlan(
             assessment.kept, assessment.servable, host, inputs.pod_devices, effective_config.dra_served
         )
         self._setup.submit(plan)
@@ -227,10 +227,10 @@ class AdvertisementReconciler:
 
     def _host_inputs(
         self, inventory: Inventory, injection: DeviceInjection, files: HostFileStatus
-    ) -> HostInputs | None:
+    ) -> HostSetupInputs | None:
         by_cdi_alone = injection.by_cdi_alone and bool(injection.by_cdi or not self._simulated)
         driver = inventory.driver
-        return HostInputs(driver, injection.options, files.edits, by_cdi_alone) if driver else None
+        return HostSetupInputs(driver, injection.options, files.edits, by_cdi_alone) if driver else None
 
     def _is_provisional(self, allocatable: AllocatableDevices) -> bool:
         """Return whether to delay announcing the devices a little longer, since some are being set up."""
@@ -310,7 +310,7 @@ def _held_plugin_ids(assessment: _Assessment, pod_devices: Sequence[PodDevice]) 
     return frozenset(held.device_id for held in pod_devices if gpu_of(held.device_id) in uuids)
 
 
-def _is_ready(offer: DeviceOffer, outcome: OfferOutcome | None) -> bool:
+def _is_ready(offer: DeviceOffer, outcome: DeviceSetupResult | None) -> bool:
     return outcome is not None and (
         offer.serving_api is ServingApi.DRA or outcome.prepared_device is not None
     )
@@ -322,7 +322,7 @@ def _being_set_up(offer: DeviceOffer) -> Problem:
 
 def _allocate_table(
     offers: Sequence[DeviceOffer],
-    outcomes: Mapping[str, OfferOutcome],
+    outcomes: Mapping[str, DeviceSetupResult],
     injection: DeviceInjection,
     inventory: Inventory,
 ) -> AllocateTable:

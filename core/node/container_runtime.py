@@ -28,7 +28,7 @@ _CONTAINERD_READS_CRI_FIELD = (1, 7, 2)
 
 
 @dataclass(frozen=True)
-class NodeSoftware:
+class RuntimeAndKubelet:
     """The node's container runtime and kubelet, as far as they are known."""
 
     runtime: RuntimeInfo = field(default_factory=RuntimeInfo)
@@ -50,13 +50,13 @@ class RuntimeTracker:
         self._triggers = triggers
         self._has_answered = False
         self._silent_since: float | None = None
-        self.software = NodeSoftware()
+        self.software = RuntimeAndKubelet()
 
     def refresh(self) -> None:
         """Ask again. A runtime that does not answer keeps its last answer, so a restart changes nothing."""
         before, node_says = self.software, self._node.runtime_version()
         try:
-            now = NodeSoftware(self._runtime.describe(node_says))
+            now = RuntimeAndKubelet(self._runtime.describe(node_says))
             self._has_answered, self._silent_since = True, None
         except Unreachable as error:
             now = self._without_answer(node_says, error.problem)
@@ -64,20 +64,20 @@ class RuntimeTracker:
         if self.software != before:
             self._triggers.fire(Trigger.RUNTIME)
 
-    def _without_answer(self, node_says: str, why: Problem) -> NodeSoftware:
+    def _without_answer(self, node_says: str, why: Problem) -> RuntimeAndKubelet:
         if not self._has_answered:
-            return NodeSoftware(RuntimeInfo.named(node_says), doubt=why)
+            return RuntimeAndKubelet(RuntimeInfo.named(node_says), doubt=why)
         if self._silent_since is None:
             self._silent_since = self._clock.seconds()
         is_old = self._clock.seconds() - self._silent_since >= _TRUSTED_SECONDS
-        return NodeSoftware(self.software.runtime, doubt=why if is_old else None)
+        return RuntimeAndKubelet(self.software.runtime, doubt=why if is_old else None)
 
 
 @dataclass(frozen=True)
 class DeviceInjection:
     """Says how devices get into this node's containers, and through which API they cannot."""
 
-    software: NodeSoftware = field(default_factory=NodeSoftware)
+    software: RuntimeAndKubelet = field(default_factory=RuntimeAndKubelet)
     options: PluginOptions = field(default_factory=PluginOptions)
     """These are the config's options, with the list strategies that are in force."""
     reason: str = ""
@@ -103,7 +103,7 @@ class DeviceInjection:
 
 
 def choose_injection(
-    options: PluginOptions, software: NodeSoftware, simulated: bool, has_files: bool
+    options: PluginOptions, software: RuntimeAndKubelet, simulated: bool, has_files: bool
 ) -> DeviceInjection:
     """Choose the list strategies, and judge each API. `has_files` says if the driver's files were found."""
     if options.list_strategies:
@@ -151,7 +151,7 @@ def applies_cdi(runtime: RuntimeInfo) -> bool | None:
     return False if cdi_fault(runtime) else runtime.cdi_enabled and runtime.reads_our_specs
 
 
-def _choose(software: NodeSoftware, simulated: bool, has_files: bool) -> tuple[tuple[ListStrategy, ...], str]:
+def _choose(software: RuntimeAndKubelet, simulated: bool, has_files: bool) -> tuple[tuple[ListStrategy, ...], str]:
     runtime, cdi = software.runtime, applies_cdi(software.runtime)
     if simulated:
         return (_ENVVAR,), "the kubelet itself gives containers their simulated GPUs"
@@ -171,7 +171,7 @@ def _choose(software: NodeSoftware, simulated: bool, has_files: bool) -> tuple[t
     return (_ENVVAR,), f"it is not known whether {runtime} has CDI"
 
 
-def _judge_dra(software: NodeSoftware) -> tuple[Problem | None, bool]:
+def _judge_dra(software: RuntimeAndKubelet) -> tuple[Problem | None, bool]:
     """Return what is wrong, and whether it stops every pod."""
     if fault := cdi_fault(software.runtime):
         return replace(fault, cause=f"{fault.cause}, so no claim could be served"), True
@@ -183,7 +183,7 @@ def _judge_dra(software: NodeSoftware) -> tuple[Problem | None, bool]:
 
 
 def _judge_device_plugin(
-    options: PluginOptions, software: NodeSoftware, simulated: bool
+    options: PluginOptions, software: RuntimeAndKubelet, simulated: bool
 ) -> tuple[Problem | None, bool]:
     runtime = software.runtime
     asks_for_cdi = any(_is_passed_on(it, options, software) for it in options.list_strategies)
@@ -203,7 +203,7 @@ def _judge_device_plugin(
     return _no_route(options, software), not passes_nodes
 
 
-def _reaches(options: PluginOptions, software: NodeSoftware, handler: str) -> bool | None:
+def _reaches(options: PluginOptions, software: RuntimeAndKubelet, handler: str) -> bool | None:
     nvidia = software.runtime.handlers.get(handler)
     # NVIDIA's runtime acts on annotations too, if its own config says so.
     acts_on = {
@@ -214,13 +214,13 @@ def _reaches(options: PluginOptions, software: NodeSoftware, handler: str) -> bo
     return _any([_by_cdi(options, software), *(acts_on.get(it, False) for it in options.list_strategies)])
 
 
-def _by_cdi(options: PluginOptions, software: NodeSoftware) -> bool | None:
+def _by_cdi(options: PluginOptions, software: RuntimeAndKubelet) -> bool | None:
     passed_on = _any(_is_passed_on(it, options, software) for it in options.list_strategies)
     applied = applies_cdi(software.runtime)
     return False if False in (passed_on, applied) else passed_on and applied
 
 
-def _is_passed_on(strategy: ListStrategy, options: PluginOptions, software: NodeSoftware) -> bool | None:
+def _is_passed_on(strategy: ListStrategy, options: PluginOptions, software: RuntimeAndKubelet) -> bool | None:
     """Return whether the strategy reaches the runtime as a request for a CDI device."""
     if strategy is _ANNOTATIONS:
         return options.cdi_annotation_prefix.startswith(_CDI_PREFIX)
@@ -261,7 +261,7 @@ def _names(options: PluginOptions) -> str:
     return " and ".join(options.list_strategies)
 
 
-def _unknown(software: NodeSoftware, works: bool | None) -> Problem | None:
+def _unknown(software: RuntimeAndKubelet, works: bool | None) -> Problem | None:
     if software.doubt or works:
         return software.doubt
     cause = f"{software.runtime} does not report whether containers get their GPUs"
@@ -280,7 +280,7 @@ def _needs_runtime_class(options: PluginOptions, runtime: RuntimeInfo, handlers:
     )
 
 
-def _no_route(options: PluginOptions, software: NodeSoftware) -> Problem:
+def _no_route(options: PluginOptions, software: RuntimeAndKubelet) -> Problem:
     runtime = software.runtime
     lead = f"Under the deviceListStrategy {_names(options)}, no pod would get its GPUs"
     fault = cdi_fault(runtime)

@@ -101,7 +101,7 @@ class ReportedClaims(Protocol):
         """Replace the list, or raise Unreachable."""
 
 
-class ResourceSlices(Protocol):
+class ResourceSliceWriter(Protocol):
     """Publishes the node's ResourceSlices.
 
     Calls raise GpudraError, perhaps with the work half done; calling again finishes it.
@@ -116,13 +116,13 @@ class ResourceSlices(Protocol):
         """Make the node's ResourceSlices list these, and write nothing if they already do.
 
         A GPU whose devices the server refuses is left out, and returned by name with the server's words. It
-        stays out until its devices change or `reconsider` finds that they would be accepted.
+        stays out until its devices change or `recheck_refused` finds that they would be accepted.
         """
 
     def gpus(self) -> Collection[str]:
         """Return the names of the GPUs that the node's slices list now. This waits for no write."""
 
-    def reconsider(self) -> None:
+    def recheck_refused(self) -> None:
         """Ask the server again about the GPUs that it has refused. This stores nothing."""
 
     def withdraw(self) -> None:

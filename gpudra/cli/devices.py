@@ -91,7 +91,7 @@ def _describe_profile(profile: MigProfile) -> dict[str, Any]:
         "id": profile.id,
         "memoryBytes": profile.memory_bytes,
         "multiprocessors": profile.multiprocessors,
-        "most": profile.most,
+        "most": profile.max_instances,
         "starts": profile.starts,
         "size": profile.memory_slices,
     }

@@ -17,7 +17,7 @@ from adapters.k8s.codecs.claims import ApiClaimReader
 from adapters.k8s.node.claim_status import ApiClaimStatusWriter
 from adapters.k8s.node.events import ApiEventRecorder
 from adapters.k8s.node.own_node import ApiNodeReader, OwnNode
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from core.concurrency import Triggers
 from core.node.advertisement import AdvertisementReconciler, PluginDevicePublisher
 from core.node.allocatable.devices import PublishedGpus
@@ -72,7 +72,7 @@ class NodeServices:
     cdi: CdiDirectory
     claim_reader: ApiClaimReader
     claim_status_writer: ApiClaimStatusWriter
-    resource_slices: ApiResourceSlices
+    resource_slices: ApiResourceSliceWriter
     node_reader: ApiNodeReader
     prepared_claims: PreparedClaims
     config_manager: ConfigManager
@@ -146,7 +146,7 @@ def build_node_services(
     cdi = CdiDirectory(directory=disk_watch.cdi, boot_id=boot_id, state=disk_watch.state)
     claim_reader = ApiClaimReader(api=api)
     claim_status_writer = ApiClaimStatusWriter(api=api, node_name=node_name)
-    resource_slices = ApiResourceSlices(api=api, node_name=node_name)
+    resource_slices = ApiResourceSliceWriter(api=api, node_name=node_name)
     node_reader = ApiNodeReader(api=api, node=node, node_name=node_name)
 
     prepared_claims = PreparedClaims(checkpoint_store=checkpoint_store)

@@ -15,7 +15,7 @@ from core.errors import Code, Problem
 from core.model.claim import AllocatedDevice, ConfigSource
 from core.model.claim_spec import (
     ClaimSpec,
-    ConditionalDevice,
+    DeviceWithBindingConditions,
     DeviceClass,
     DeviceConstraint,
     DeviceRequest,
@@ -145,7 +145,7 @@ def _encode_result(device: AllocatedDevice, subrequest: Json) -> Json:
         "shareID": share_id,
         "consumedCapacity": {name: format_quantity(amount) for name, amount in device.consumed or ()},
     }
-    if isinstance(device, ConditionalDevice):
+    if isinstance(device, DeviceWithBindingConditions):
         optional["bindingConditions"] = list(device.binding_conditions)
         optional["bindingFailureConditions"] = list(device.binding_failure_conditions)
     return result | {name: value for name, value in optional.items() if value}

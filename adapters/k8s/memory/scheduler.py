@@ -27,7 +27,7 @@ from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import Feature
 from core.scheduling.allocator.allocator import Allocation, Allocator
 from core.scheduling.allocator.counters import AllocatedState
-from core.scheduling.filter.extended_resources import LimitsClaim
+from core.scheduling.filter.extended_resources import ExtendedResourceClaim
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 
@@ -101,7 +101,7 @@ class Scheduler:
             self._bind(pod, claims, limits, node, allocation)
 
     def _bind(
-        self, pod: Json, claims: Sequence[Json], limits: LimitsClaim | None, node: str, allocation: Allocation
+        self, pod: Json, claims: Sequence[Json], limits: ExtendedResourceClaim | None, node: str, allocation: Allocation
     ) -> None:
         ref, chosen = ref_of(pod), iter(allocation.devices)
         binding: Json = {"spec": {"nodeName": node}}
@@ -161,7 +161,7 @@ class Scheduler:
             self._allocated.remove(str(ref_of(old)))
 
 
-def _extended_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
+def _extended_claim(limits: ExtendedResourceClaim, pod: Json, store: MemoryApi) -> Json:
     """Return the ResourceClaim that the scheduler makes for the extended resources in a pod's limits.
 
     A real one's name ends in random letters. This one's is the same in every run.
@@ -192,7 +192,7 @@ def _extended_claim(limits: LimitsClaim, pod: Json, store: MemoryApi) -> Json:
     return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
 
 
-def _extended_claim_status(limits: LimitsClaim, claim_name: str) -> Json:
+def _extended_claim_status(limits: ExtendedResourceClaim, claim_name: str) -> Json:
     """Return the part of a pod's status that names its extended-resource claim."""
     mappings = [
         {"containerName": each.container, "resourceName": each.resource, "requestName": each.request}

@@ -36,7 +36,7 @@ _PROBE_COUNTERS = {("probe", "probe"): Fraction(1)}
 _PROBE_DEVICE = Device("probe", shareable=True, taints=(Taint("gpudra.dev/probe"),), counters=_PROBE_COUNTERS)
 
 
-class ApiResourceSlices:
+class ApiResourceSliceWriter:
     """Implements `ResourceSlices`. It caches the server's slices, and writes only those that differ."""
 
     def __init__(self, api: Api, node_name: str) -> None:
@@ -84,7 +84,7 @@ class ApiResourceSlices:
         listed = self._api.find(SLICE, fields=self._field_selector)
         return {gpu_name_of(device.name) for body in listed for device in decode_slice_content(body).devices}
 
-    def reconsider(self) -> None:
+    def recheck_refused(self) -> None:
         with self._lock:
             before = self._refused
             self._refused = self._find_refused({gpu: part for gpu, (part, _) in before.items()})

@@ -34,7 +34,7 @@ from adapters.k8s.codecs.pods import (
     pod_extended_resources,
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
-from core.diagnostics.explain import ClusterLists, ClusterMessage, ExplainedClaim, ExplainedPod, ListKind
+from core.diagnostics.explain import ClusterLists, ClusterMessage, ExplainedClaim, ExplainedPod, ExplainListKind
 from core.errors import Code, GpudraError, Problem, Refusal
 from core.model.claim import AllocatedDevice, ObjectRef
 from core.model.claim_spec import ClaimSpec, DeviceClass
@@ -51,11 +51,11 @@ _RULES_FORBIDDEN = Problem(
     f"Grant `list` on {TAINT_RULE.plural}.{TAINT_RULE.group}",
 )
 _KINDS = {
-    ListKind.NODES: NODE,
-    ListKind.SLICES: SLICE,
-    ListKind.CLAIMS: CLAIM,
-    ListKind.CLASSES: DEVICE_CLASS,
-    ListKind.PODS: POD,
+    ExplainListKind.NODES: NODE,
+    ExplainListKind.SLICES: SLICE,
+    ExplainListKind.CLAIMS: CLAIM,
+    ExplainListKind.CLASSES: DEVICE_CLASS,
+    ExplainListKind.PODS: POD,
 }
 _MAX_MESSAGES = 5
 
@@ -153,7 +153,7 @@ class _ApiClusterLists:
         self._bodies = defaultdict[Kind, dict[str, Json]](dict)
         """Each object is under the text of its `ObjectRef`."""
 
-    def read(self, kinds: Collection[ListKind]) -> None:
+    def read(self, kinds: Collection[ExplainListKind]) -> None:
         for kind, bodies in read_lists(self._api, [_KINDS[each] for each in kinds]).items():
             self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
 

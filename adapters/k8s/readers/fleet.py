@@ -32,8 +32,8 @@ from core.diagnostics.snapshot import (
     AgentPod,
     DaemonSet,
     FleetSnapshot,
-    Holding,
-    ListedKind,
+    DeviceAllocation,
+    SnapshotListKind,
     NodeSnapshot,
     PublishedSlices,
 )
@@ -49,36 +49,36 @@ _APP_LABEL = {"app.kubernetes.io/name": "gpudra"}
 AGENT_LABELS = {**_APP_LABEL, "app.kubernetes.io/component": "agent"}
 
 
-def read_fleet(api: Api, sources: Collection[ListedKind], node_name: str | None = None) -> FleetSnapshot:
+def read_fleet(api: Api, sources: Collection[SnapshotListKind], node_name: str | None = None) -> FleetSnapshot:
     """Read the snapshot, with only the lists in `sources`. Raise Unreachable if nodes cannot be listed."""
     lists, on_node = _Lists(api, sources), {"spec.nodeName": node_name} if node_name else {}
     # The lists are read concurrently, so that the server writes one while another is read.
     with ThreadPoolExecutor() as threads:
         reading = (
             threads.submit(lambda: [_get_node(api, node_name)] if node_name else api.find(NODE)),
-            threads.submit(lists.find, ListedKind.PODS, POD, on_node, AGENT_LABELS),
-            threads.submit(lists.find, ListedKind.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
-            threads.submit(lists.find, ListedKind.CLAIMS, CLAIM),
-            threads.submit(lists.find, ListedKind.PENDING_PODS, POD, {"status.phase": "Pending"}),
+            threads.submit(lists.find, SnapshotListKind.PODS, POD, on_node, AGENT_LABELS),
+            threads.submit(lists.find, SnapshotListKind.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
+            threads.submit(lists.find, SnapshotListKind.CLAIMS, CLAIM),
+            threads.submit(lists.find, SnapshotListKind.PENDING_PODS, POD, {"status.phase": "Pending"}),
         )
         rules = threads.submit(lists.taint_rules)
     nodes, agents, slices, claims, pending = (each.result() for each in reading)
     # To say who holds what, classes are needed only for the names of the resources in pods' limits.
-    needs_classes = ListedKind.CLAIMS not in sources or any(map(_is_for_limits, claims))
-    classes = tuple(map(decode_class, lists.find(ListedKind.CLASSES, DEVICE_CLASS) if needs_classes else ()))
+    needs_classes = SnapshotListKind.CLAIMS not in sources or any(map(_is_for_limits, claims))
+    classes = tuple(map(decode_class, lists.find(SnapshotListKind.CLASSES, DEVICE_CLASS) if needs_classes else ()))
     pods, published, holdings = pods_by_node(agents), _published(slices), _decode_holdings(claims, classes)
     decoded = tuple(_decode_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
     # The server reads every pod to answer, so this is skipped on a cluster without the GPU Operator.
     operators = []
     if any(map(has_operator, decoded)):
-        operators = lists.find(ListedKind.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS})
+        operators = lists.find(SnapshotListKind.OPERATOR_PODS, POD, on_node, {"app": OPERATOR_APPS})
     return FleetSnapshot(
         dra_version=lists.dra_version,
         nodes=decoded,
-        daemon_sets=_decode_daemon_sets(lists.find(ListedKind.DAEMON_SETS, DAEMON_SET, labels=_APP_LABEL)),
+        daemon_sets=_decode_daemon_sets(lists.find(SnapshotListKind.DAEMON_SETS, DAEMON_SET, labels=_APP_LABEL)),
         classes=classes,
         sample_devices=_sample_devices(slices) if classes else (),
-        forbidden={source: lists.forbidden[source] for source in ListedKind if source in lists.forbidden},
+        forbidden={source: lists.forbidden[source] for source in SnapshotListKind if source in lists.forbidden},
         operator_apps=_apps_by_node(operators),
         pending=_unscheduled_pods(pending),
         taint_rules=rules.result(),
@@ -88,15 +88,15 @@ def read_fleet(api: Api, sources: Collection[ListedKind], node_name: str | None 
 class _Lists:
     """Reads the lists that a snapshot can do without, and remembers which were forbidden."""
 
-    def __init__(self, api: Api, wanted: Collection[ListedKind]) -> None:
+    def __init__(self, api: Api, wanted: Collection[SnapshotListKind]) -> None:
         self._api = api
         self._wanted = wanted
         self.dra_version = served_version(api, SLICE)
-        self.forbidden: dict[ListedKind, Problem] = {}
+        self.forbidden: dict[SnapshotListKind, Problem] = {}
 
     def find(
         self,
-        source: ListedKind,
+        source: SnapshotListKind,
         kind: Kind,
         fields: Mapping[str, str] | None = None,
         labels: Labels | None = None,
@@ -114,7 +114,7 @@ class _Lists:
     def taint_rules(self) -> tuple[TaintRule, ...] | None:
         if not self.dra_version or not served_version(self._api, TAINT_RULE):
             return None
-        return tuple(decode_taint_rules(self.find(ListedKind.TAINT_RULES, TAINT_RULE)))
+        return tuple(decode_taint_rules(self.find(SnapshotListKind.TAINT_RULES, TAINT_RULE)))
 
 
 def _get_node(api: Api, name: str) -> Json:
@@ -129,7 +129,7 @@ def _decode_node(
     body: Json,
     pods: Mapping[str, AgentPod],
     published: Mapping[str, PublishedSlices],
-    holdings: Mapping[str, list[Holding]],
+    holdings: Mapping[str, list[DeviceAllocation]],
 ) -> NodeSnapshot:
     name, status = _name(body), body.get("status") or {}
     conditions = {condition["type"]: condition["status"] for condition in status.get("conditions") or ()}
@@ -153,10 +153,10 @@ def _is_for_limits(claim: Json) -> bool:
     return bool(dig(claim, "metadata", "annotations", EXTENDED_CLAIM_ANNOTATION))
 
 
-def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[Holding]]:
+def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[DeviceAllocation]]:
     """Return who holds which of our devices, by pool. A pool is named after its node."""
     resource_by_class = {it.name: it.extended_resource for it in classes}
-    holdings = defaultdict[str, list[Holding]](list)
+    holdings = defaultdict[str, list[DeviceAllocation]](list)
     for claim in claims:
         name, pods, for_limits = NamespacedName.of(ref_of(claim)), _claim_pods(claim), _is_for_limits(claim)
         groups = tuple(NamespacedName(name.namespace, group) for group in pod_groups_of(claim))
@@ -174,7 +174,7 @@ def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> 
                     shares=_consumed(result, "shares", 1),
                     memory_bytes=_consumed(result, "memory", 0),
                 )
-                holdings[result["pool"]].append(Holding(result["device"], holder))
+                holdings[result["pool"]].append(DeviceAllocation(result["device"], holder))
     return holdings
 
 

@@ -177,7 +177,7 @@ def _find_extras(
 ) -> tuple[ContainerEdits, list[Problem]]:
     """Return the nodes and files of GPUDirect Storage, GDRCopy, MOFED and IMEX channels, and any problems."""
     edits = ContainerEdits(env=extras.env)
-    problems = list(extras.left_off(kernel.has_module))
+    problems = list(extras.disabled_warnings(kernel.has_module))
     directories = nodes.directories() if extras.enabled or extras.imex_channels else []
     for extra in extras.enabled:
         # The kernel keeps the host's RDMA nodes current, and a driver container has only an old copy.

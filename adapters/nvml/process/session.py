@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adapters.nvml.errors import Absent, Deadlines, Interrupted, TimedOut, VersionMismatch
+from adapters.nvml.errors import Absent, Deadlines, NoAnswer, TimedOut, VersionMismatch
 from adapters.nvml.host.kernel import GpuInformation, Kernel
 from adapters.nvml.host.libraries import Installation
 from adapters.nvml.process.child import ChildProcess, Launcher
@@ -90,7 +90,7 @@ class _EventSet:
                 "nvmlEventSetCreate", about=f"GPU {device.index}", seconds=self._deadlines.gpu_seconds
             )
             device.call("nvmlDeviceRegisterEvents", _XID_EVENTS, self._set)
-        except Interrupted:
+        except NoAnswer:
             raise
         except (NotSupported, GpuCallFailed):
             return False
@@ -111,7 +111,7 @@ class _EventSet:
                 self._forward_one(uuid, xids)
             except TimedOut:
                 pass
-            except Interrupted:
+            except NoAnswer:
                 self._child.end()  # A process that cannot report Xids must not look healthy.
             except GpudraError:
                 time.sleep(_PAUSE_SECONDS)
@@ -232,7 +232,7 @@ class DriverProbe:
                 child = self._child_for(installation)
                 facts = self._ask(child, installation)
             except GpudraError as error:
-                if isinstance(error, Interrupted) and self._child:
+                if isinstance(error, NoAnswer) and self._child:
                     self._child.end()
                 raise _unavailable(error, installation) from error
             if installation.bus_ids or facts.unlisted_gpus:
@@ -277,7 +277,7 @@ class DriverProbe:
     def _optional(self, child: ChildProcess, function: str) -> Any:
         try:
             return self._call(child, function)
-        except Interrupted:
+        except NoAnswer:
             raise
         except GpudraError:
             return None

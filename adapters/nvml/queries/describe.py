@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from uuid import UUID
 
-from adapters.nvml.errors import Interrupted, Invalid
+from adapters.nvml.errors import NoAnswer, Invalid
 from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_bus_id, numa_node, pci_path_to
 from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
 from adapters.nvml.queries.mig import Partitioner
@@ -140,7 +140,7 @@ def read_health_readings(device: NvmlDevice) -> HealthReadings:
         with suppress(NotSupported):
             device.compute_mode()
     persistence = device.ask("nvmlDeviceGetPersistenceMode")
-    return replace(health_readings, persistent=None if persistence is None else bool(persistence))
+    return replace(health_readings, persistence_mode=None if persistence is None else bool(persistence))
 
 
 def _needs_reset(device: NvmlDevice) -> bool | None:
@@ -171,7 +171,7 @@ def _active_links(device: NvmlDevice) -> Iterator[int]:
                 yield link
         except Invalid:
             return  # The GPU has no more.
-        except Interrupted:
+        except NoAnswer:
             raise
         except (NotSupported, GpuCallFailed):
             continue

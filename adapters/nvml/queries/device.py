@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from adapters.nvml.errors import Interrupted
+from adapters.nvml.errors import NoAnswer
 from adapters.nvml.host.root import NotStarted, ProgramResult, ProgramTimedOut
 from adapters.nvml.process.child import ChildProcess
 from core.errors import GpuCallFailed, NotSupported
@@ -44,7 +44,7 @@ class NvmlDevice:
         """Call a function, but return None if the GPU is there and the query fails or is not supported."""
         try:
             return self.call(function, *args)
-        except Interrupted:
+        except NoAnswer:
             raise
         except (NotSupported, GpuCallFailed):
             return None

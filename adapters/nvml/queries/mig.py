@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from adapters.nvml.errors import IN_USE, Absent, Interrupted, InUse, Invalid, NoRoom
+from adapters.nvml.errors import IN_USE, Absent, NoAnswer, InUse, Invalid, NoRoom
 from adapters.nvml.queries.device import Handle, NvmlDevice
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import Gpu, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse
@@ -88,7 +88,7 @@ class Partitioner:
         try:
             gpu = replace(gpu, mig_profiles=self._profiles_of(device, gpu.uuid, gpu.mig_enabled))
             instances = _read_instances(device, gpu.mig_profiles) if gpu.mig_enabled else []
-        except Interrupted:
+        except NoAnswer:
             raise
         except (NotSupported, GpuCallFailed) as error:
             return replace(gpu, mig_fault=error.problem.cause if gpu.mig_enabled else None)
@@ -260,7 +260,7 @@ def _read_profile(device: NvmlDevice, index: int, gpu_bytes: int) -> MigProfile 
         compute_slices=info["sliceCount"],
         memory_slices=placements[0]["size"],
         starts=tuple(sorted(placement["start"] for placement in placements)),
-        most=info["instanceCount"],
+        max_instances=info["instanceCount"],
         memory_bytes=info["memorySizeMB"] * _MIB,
         multiprocessors=info["multiprocessorCount"],
         copy_engines=info["copyEngineCount"],

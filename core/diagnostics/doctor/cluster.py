@@ -29,7 +29,7 @@ from core.model.releases import (
     NEWEST,
     SCHEDULER_FAULTS,
     Release,
-    SchedulerFault,
+    KnownSchedulerBug,
     release,
 )
 from core.model.resource_slice import DRIVER_NAME, Feature, TaintRule
@@ -172,7 +172,7 @@ def check_scheduler(fleet: FleetSnapshot, server: ApiServerInfo) -> CheckResult:
 
 
 def _findings(
-    fault: SchedulerFault, fleet: FleetSnapshot, server: ApiServerInfo, version: Release
+    fault: KnownSchedulerBug, fleet: FleetSnapshot, server: ApiServerInfo, version: Release
 ) -> Iterator[CheckFinding]:
     is_on = server.has(fault.needs) if fault.needs else True
     if not (fixed_in := fault.fixed_in(version)) or is_on is False:
@@ -221,7 +221,7 @@ def _empty_resource(fleet: FleetSnapshot, node: NodeSnapshot) -> str | None:
 
 
 # Given a node that publishes devices, each returns the rest of the remedy, or None if it is unaffected.
-_ADVICE: dict[SchedulerFault, Callable[[FleetSnapshot, NodeSnapshot], str | None]] = {
+_ADVICE: dict[KnownSchedulerBug, Callable[[FleetSnapshot, NodeSnapshot], str | None]] = {
     releases.WRONG_DEVICE_CHECKED: partial(
         _if_devices, 1, "until then placeholders keep gpudra's slices safe, but not those of other drivers"
     ),

@@ -16,7 +16,7 @@ from core.diagnostics.doctor.findings import (
     unknown,
     warning,
 )
-from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind
+from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, SnapshotListKind
 from core.errors import Code, GpudraError, Problem
 from core.model.checkpoint import KnownGpus
 from core.model.gpu import DiscoveryResult, dotted
@@ -26,17 +26,17 @@ from core.ports.container_runtime import RuntimeInfo
 from core.ports.gpus import GpuBackend
 from core.ports.selectors import Selectors
 
-SOURCES = frozenset(ListedKind) - {ListedKind.CLAIMS}
+SOURCES = frozenset(SnapshotListKind) - {SnapshotListKind.CLAIMS}
 """These are the lists that the checks of a cluster read."""
 
 # To these checks, a list that could not be read would look like a fault or hide one.
 _NEEDS = {
-    "classes": (ListedKind.CLASSES,),
-    "install": (ListedKind.DAEMON_SETS, ListedKind.PODS),
-    "agents": (ListedKind.PODS,),
-    "registration": (ListedKind.SLICES,),
-    "scheduler": (ListedKind.SLICES,),
-    "taints": (ListedKind.TAINT_RULES,),
+    "classes": (SnapshotListKind.CLASSES,),
+    "install": (SnapshotListKind.DAEMON_SETS, SnapshotListKind.PODS),
+    "agents": (SnapshotListKind.PODS,),
+    "registration": (SnapshotListKind.SLICES,),
+    "scheduler": (SnapshotListKind.SLICES,),
+    "taints": (SnapshotListKind.TAINT_RULES,),
 }
 
 

@@ -29,7 +29,7 @@ from core.diagnostics.nodes import (
     reporting_nodes,
     serving_nodes,
 )
-from core.diagnostics.snapshot import FleetSnapshot, ListedKind, NodeSnapshot
+from core.diagnostics.snapshot import FleetSnapshot, SnapshotListKind, NodeSnapshot
 from core.errors import Code, Problem
 from core.model.node_status import NodeReport, Readiness
 from core.node.config_manager import CONFIG_LABEL
@@ -137,8 +137,8 @@ def check_config(fleet: FleetSnapshot) -> CheckResult:
 def check_operator(fleet: FleetSnapshot) -> CheckResult:
     if not (managed := [node for node in fleet.nodes if has_operator(node)]):
         return result_of("No node has the GPU Operator's labels")
-    if ListedKind.OPERATOR_PODS in fleet.forbidden:
-        return skipped(f"Needs permission to list {ListedKind.PODS} in the whole cluster")
+    if SnapshotListKind.OPERATOR_PODS in fleet.forbidden:
+        return skipped(f"Needs permission to list {SnapshotListKind.PODS} in the whole cluster")
     findings = (_finding(it, node) for node in managed for it in _conflicting_components(fleet, node))
     return result_of(f"The GPU Operator manages {count_nodes(len(managed))}", findings)
 

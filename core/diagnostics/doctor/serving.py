@@ -13,13 +13,13 @@ from core.diagnostics.doctor.findings import (
     warning,
 )
 from core.diagnostics.nodes import is_gpu_resource, offered_resources, plugin_devices, serving_apis
-from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, ListedKind, NodeSnapshot
+from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, SnapshotListKind, NodeSnapshot
 from core.errors import BadInput, Code, Problem
 from core.model.config import GPU_RESOURCE, ServingApi
 from core.model.releases import GATES, NEWEST, release
 from core.model.resource_slice import DRIVER_NAME, Feature
 from core.ports.selectors import Selectors
-from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ResourceClasses
+from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ExtendedResourceClasses
 from core.text import NO_REPORTS, some_of
 
 _GATE = GATES[Feature.EXTENDED_RESOURCES]
@@ -31,8 +31,8 @@ _GATE_ON = f"the feature gate {_GATE.name} on in the control plane and the kubel
 def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Selectors) -> CheckResult:
     if not (apis := serving_apis(fleet)):
         return skipped(NO_REPORTS)
-    if ServingApi.DRA in apis and ListedKind.CLASSES in fleet.forbidden:
-        return skipped(f"{_by_which_api(apis)}. Needs permission to list {ListedKind.CLASSES} to tell more")
+    if ServingApi.DRA in apis and SnapshotListKind.CLASSES in fleet.forbidden:
+        return skipped(f"{_by_which_api(apis)}. Needs permission to list {SnapshotListKind.CLASSES} to tell more")
     sources = _LimitSources(fleet, server, selectors)
     if ServingApi.DRA in apis:
         summary = f"{_by_which_api(apis)}. {sources.for_classic_pods(mixed=len(apis) > 1)}"
@@ -44,9 +44,9 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
         )
         summary = f"{_by_which_api(apis)}. Pods with claims need {need}"
     result = result_of(summary, sources.waiting_pods(), sources.taken_names(), sources.hidden_gpus())
-    if result.outcome is CheckOutcome.PASS and ListedKind.PENDING_PODS in fleet.forbidden:
+    if result.outcome is CheckOutcome.PASS and SnapshotListKind.PENDING_PODS in fleet.forbidden:
         return skipped(
-            f"{summary}. Needs permission to list {ListedKind.PODS} to see whether any cannot be served"
+            f"{summary}. Needs permission to list {SnapshotListKind.PODS} to see whether any cannot be served"
         )
     return result
 
@@ -68,7 +68,7 @@ class _LimitSources:
         self._classes = {it.name: it for it in fleet.classes}
         # A server stores a class's resource only while the feature is on.
         likely = self._release >= _GATE.on_from or any(it.extended_resource for it in fleet.classes)
-        self._resource_classes = ResourceClasses(
+        self._resource_classes = ExtendedResourceClasses(
             fleet.classes, self._release, likely if self._is_on is None else self._is_on
         )
         self._dra_nodes = [node for node in fleet.nodes if node.slices.names]

@@ -15,7 +15,7 @@ from core.diagnostics.validation.sample_devices import Facts, SampleDevices, fac
 from core.diagnostics.validation.sample_nodes import (
     PROFILE_NAME,
     RECENT_DRIVER,
-    OutOfTrials,
+    TrialBudgetExceeded,
     TrialBudget,
     ValidationFinding,
     ValidationResult,
@@ -133,7 +133,7 @@ def check_claim(spec: ClaimToCheck, devices: SampleDevices) -> ValidationResult:
                 spec, lambda subrequest: devices.known(subrequest) or devices.conceivable(subrequest)
             ).findings()
         )
-    except OutOfTrials:
+    except TrialBudgetExceeded:
         return ValidationResult(tuple(found.values()), is_complete=False)
     is_refused = any(finding.is_certain for finding in found.values())
     for path, finding in on_known.items():

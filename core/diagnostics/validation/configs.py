@@ -7,7 +7,7 @@ from functools import partial
 
 from core.diagnostics.validation.sample_nodes import (
     MAX_PARTITIONS,
-    OutOfTrials,
+    TrialBudgetExceeded,
     SampleNode,
     SampleNodes,
     SampleScope,
@@ -52,7 +52,7 @@ def check_config(config: Config, flags: ConfigFlags, models: Sequence[Gpu]) -> V
             found.append(finding)
         if check.failures and not any(finding.is_certain for finding in found):
             found += check.conflicts_over_api()
-    except OutOfTrials:
+    except TrialBudgetExceeded:
         return ValidationResult(tuple(found), is_complete=False)
     return ValidationResult(tuple(found))
 
@@ -72,7 +72,7 @@ def can_partition_on_demand(config: Config, flags: ConfigFlags, models: Sequence
             for node in nodes
             for it in node.offers_under(replace(node.config, replications=()))[0]
         )
-    except OutOfTrials:
+    except TrialBudgetExceeded:
         return True
 
 

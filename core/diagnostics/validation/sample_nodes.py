@@ -68,7 +68,7 @@ class ValidationResult:
     """If false, some part was not checked."""
 
 
-class OutOfTrials(Exception):
+class TrialBudgetExceeded(Exception):
     """A check has used up its budget."""
 
 
@@ -81,7 +81,7 @@ class TrialBudget:
     def spend(self, trials: int) -> None:
         self._left -= trials
         if self._left < 0:
-            raise OutOfTrials
+            raise TrialBudgetExceeded
 
 
 def with_most_memory(model: Gpu) -> Gpu:

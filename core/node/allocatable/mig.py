@@ -46,7 +46,7 @@ def disjoint_placements(gpu: Gpu) -> list[MigPlacement]:
     There is one of each size up to half the GPU, and the smallest size fills the rest.
     """
     taken = [partition.placement for partition in gpu.partitions]
-    repeatable = [it for it in free_placements(gpu) if it.profile.most > 1]
+    repeatable = [it for it in free_placements(gpu) if it.profile.max_instances > 1]
     by_size = sorted(repeatable, key=lambda it: (-it.profile.compute_slices, it.profile.memory_slices))
     chosen: list[MigPlacement] = []
     for placement in by_size:
@@ -74,14 +74,14 @@ def counters_of(device: NodeDevice) -> dict[CounterId, Fraction]:
 
 
 def _remaining(gpu: Gpu) -> Counter[str]:
-    most: Counter[str] = Counter()
+    max_instances: Counter[str] = Counter()
     for profile in gpu.mig_profiles:
         for start in profile.starts:
-            most |= _taken_by([MigPlacement(profile, start)])
+            max_instances |= _taken_by([MigPlacement(profile, start)])
     # Two halves can have a little more memory than the biggest profile.
     slices = max(profile.memory_slices for profile in gpu.mig_profiles)
-    most["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in gpu.mig_profiles)
-    return most - _taken_by(partition.placement for partition in gpu.partitions)
+    max_instances["memory"] = max(it.memory_bytes * (slices // it.memory_slices) for it in gpu.mig_profiles)
+    return max_instances - _taken_by(partition.placement for partition in gpu.partitions)
 
 
 def _taken_by(placements: Iterable[MigPlacement]) -> Counter[str]:

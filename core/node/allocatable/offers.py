@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from core.errors import Code, Problem
-from core.model.checkpoint import DeviceKind, MpsLimits, MpsUse
+from core.model.checkpoint import DeviceKind, MpsLimits, MpsDaemonConfig
 from core.model.config import GPU_RESOURCE, ServingApi, Sharing
 from core.model.gpu import ComputeMode, Gpu, MigProfile
 from core.model.quantity import whole_mebibytes
@@ -40,7 +40,7 @@ class DeviceOffer:
         return self.replicas > 1
 
     @property
-    def mps(self) -> MpsUse | None:
+    def mps(self) -> MpsDaemonConfig | None:
         """Return the MPS daemon that all who share the device use, if they use one."""
         if not self.shared:
             return None
@@ -54,7 +54,7 @@ class DeviceOffer:
                 limits = MpsLimits()  # Each claim brings its own.
             case _:
                 assert_never(self.sharing)
-        return MpsUse(f"shared-{self.device.name}", multi_user=True, limits=limits)
+        return MpsDaemonConfig(f"shared-{self.device.name}", multi_user=True, limits=limits)
 
 
 def mig_resource(profile: MigProfile) -> str:

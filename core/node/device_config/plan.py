@@ -11,7 +11,7 @@ from itertools import product
 from typing import assert_never
 
 from core.errors import Code, Problem, Refusal, refusal
-from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsUse, Setting, overlap
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsDaemonConfig, Setting, overlap
 from core.model.claim import (
     AllocatedDevice,
     Claim,
@@ -35,7 +35,7 @@ _MPS = "sharing", "mpsConfig"
 
 def _plan_own_daemon(
     name: str, requested: MpsConfig, device: NodeDevice, group: Sequence[NodeDevice]
-) -> MpsUse:
+) -> MpsDaemonConfig:
     """Plan the daemon of a claim that has its devices to itself. `group` is the devices of its config."""
     _, memory = _memory_limit(requested, device, group)
     limits = MpsLimits(_thread_limit(requested), memory)
@@ -49,11 +49,11 @@ def _plan_own_daemon(
         if any(architecture_features(other.gpu).modern_mps for other in group):
             remedy = "Match the GPUs on their architecture"
             raise _too_old(device, "MPS would drop it beside the claim's newer GPUs", remedy)
-    return MpsUse(name, requested.multi_user, limits)
+    return MpsDaemonConfig(name, requested.multi_user, limits)
 
 
 def _plan_client_limits(
-    requested: MpsConfig, device: NodeDevice, daemon: MpsUse, share: Fraction | None
+    requested: MpsConfig, device: NodeDevice, daemon: MpsDaemonConfig, share: Fraction | None
 ) -> MpsLimits:
     """Plan a claim's limits in a daemon that others share. `share` is the memory that it was allocated."""
     threads = _thread_limit(requested)
@@ -155,7 +155,7 @@ class DevicePlan:
     device: NodeDevice
     on_demand: bool = False
     settings: tuple[Setting, ...] = ()
-    mps: MpsUse | None = None
+    mps: MpsDaemonConfig | None = None
     own_limits: MpsLimits = field(default_factory=MpsLimits)
     warnings: tuple[Problem, ...] = ()
     most_shares: int | None = None
@@ -311,7 +311,7 @@ def _with_time_slicing(plan: DevicePlan, interval: TimeSlice) -> DevicePlan:
     return replace(plan, settings=plan.settings + settings, warnings=plan.warnings + warnings)
 
 
-def _with_mps(plan: DevicePlan, mps: MpsUse) -> DevicePlan:
+def _with_mps(plan: DevicePlan, mps: MpsDaemonConfig) -> DevicePlan:
     return replace(plan, mps=mps, settings=plan.settings + HANDLERS[plan.device.kind].mps_settings)
 
 

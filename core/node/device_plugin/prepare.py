@@ -28,7 +28,7 @@ _RETRY_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class HostInputs:
+class HostSetupInputs:
     """Holds all that a device's preparation depends on, apart from its offer."""
 
     driver: DriverInfo
@@ -39,17 +39,17 @@ class HostInputs:
 
 
 @dataclass(frozen=True)
-class OfferPlan:
+class GpuSetupPlan:
     """Says how the node's GPUs are to be offered."""
 
     offers: Offers
     servable: frozenset[str]
     """These name the devices that neither a fault nor the host keeps from pods."""
-    host: HostInputs | None
+    host: HostSetupInputs | None
     pod_devices: Sequence[PodDevice]
     dra_served: bool
 
-    def gpus_changed_since(self, before: "OfferPlan | None") -> GpuUuids:
+    def gpus_changed_since(self, before: "GpuSetupPlan | None") -> GpuUuids:
         """Return the UUIDs of the GPUs whose part of the plan has changed, or None for all of them."""
         if before is None or replace(self, offers=before.offers, servable=before.servable) != before:
             return None
@@ -62,7 +62,7 @@ class OfferPlan:
 
 
 @dataclass(frozen=True)
-class OfferOutcome:
+class DeviceSetupResult:
     """Says what a GPU's worker has made of one offer. A DRA device is ready if it has no problem."""
 
     terms: object
@@ -74,7 +74,7 @@ class OfferOutcome:
 
 @dataclass(frozen=True)
 class _Attempt:
-    inputs: tuple[DeviceOffer, HostInputs]
+    inputs: tuple[DeviceOffer, HostSetupInputs]
     outcome: PreparedPluginDevice | Problem
     ended_at: float
 
@@ -99,7 +99,7 @@ class DevicePluginPreparer:
         """The keys are the GPU's UUID, and then the device's name."""
 
     def prepare(
-        self, uuid: str, offers: Sequence[DeviceOffer], host: HostInputs | None
+        self, uuid: str, offers: Sequence[DeviceOffer], host: HostSetupInputs | None
     ) -> dict[str, PreparedPluginDevice | Problem]:
         """Return each device's result by name. One that was prepared from the same inputs is not touched."""
         before, attempts = self._attempts.pop(uuid, {}), {}
@@ -116,7 +116,7 @@ class DevicePluginPreparer:
     def _is_retry_due(self, last: _Attempt) -> bool:
         return isinstance(last.outcome, Problem) and self._clock.seconds() - last.ended_at >= _RETRY_SECONDS
 
-    def _attempt(self, offer: DeviceOffer, host: HostInputs) -> PreparedPluginDevice | Problem:
+    def _attempt(self, offer: DeviceOffer, host: HostSetupInputs) -> PreparedPluginDevice | Problem:
         with self._prepared_claims.locking([offer.device.gpu.uuid]):
             reservation = self._prepared_claims.get(reservation_uid(offer))
             assert reservation, "only a reserved device is prepared"
@@ -171,11 +171,11 @@ class GpuSetupQueue:
         self._plugin_preparer = plugin_preparer
         self._triggers = triggers
         self._lock = threading.Lock()
-        self.plan: OfferPlan | None = None
-        self.outcomes: Mapping[str, Mapping[str, OfferOutcome]] = {}
+        self.plan: GpuSetupPlan | None = None
+        self.outcomes: Mapping[str, Mapping[str, DeviceSetupResult]] = {}
         """The keys are the GPU's UUID, and then the device's name. The mapping is replaced whole."""
 
-    def submit(self, plan: OfferPlan) -> None:
+    def submit(self, plan: GpuSetupPlan) -> None:
         if plan != self.plan:
             before, self.plan = self.plan, plan
             self._triggers.fire(Trigger.GPU_SETUP_QUEUED, plan.gpus_changed_since(before))
@@ -201,7 +201,7 @@ class GpuSetupQueue:
             uuid, {name: _outcome(it, waiting.get(name), prepared.get(name)) for name, it in offers.items()}
         )
 
-    def _report(self, uuid: str, outcomes: Mapping[str, OfferOutcome]) -> None:
+    def _report(self, uuid: str, outcomes: Mapping[str, DeviceSetupResult]) -> None:
         with self._lock:
             if outcomes == self.outcomes.get(uuid, {}):
                 return
@@ -209,13 +209,13 @@ class GpuSetupQueue:
         self._triggers.fire(Trigger.GPU_SETUP_DONE)
 
 
-def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, OfferOutcome]]) -> OfferOutcome | None:
+def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, DeviceSetupResult]]) -> DeviceSetupResult | None:
     """Return None until the GPU's worker has dealt with the offer on its present terms."""
     outcome = outcomes.get(offer.device.gpu.uuid, {}).get(offer.device.name)
     return outcome if outcome and _is_current(outcome, offer) else None
 
 
-def _is_current(outcome: OfferOutcome, offer: DeviceOffer | None) -> bool:
+def _is_current(outcome: DeviceSetupResult, offer: DeviceOffer | None) -> bool:
     return offer is not None and outcome.terms == _terms(offer)
 
 
@@ -226,7 +226,7 @@ def _terms(offer: DeviceOffer) -> object:
 
 def _outcome(
     offer: DeviceOffer, awaits: Problem | None, prepared: PreparedPluginDevice | Problem | None
-) -> OfferOutcome:
+) -> DeviceSetupResult:
     if isinstance(prepared, Problem):
-        return OfferOutcome(_terms(offer), failure=prepared)
-    return OfferOutcome(_terms(offer), awaits, prepared_device=prepared)
+        return DeviceSetupResult(_terms(offer), failure=prepared)
+    return DeviceSetupResult(_terms(offer), awaits, prepared_device=prepared)

@@ -24,7 +24,7 @@ from core.node.device_config.configurator import DeviceConfigurator, GpuSettings
 from core.node.device_config.device_kinds import HANDLERS
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import GpuPod, NodeReader, ResourceSlices
+from core.ports.cluster import GpuPod, NodeReader, ResourceSliceWriter
 from core.ports.kubelet import PodResources
 
 Offers = Mapping[str, DeviceOffer]
@@ -74,7 +74,7 @@ class PodUsageCache:
     """
 
     def __init__(
-        self, kubelet: PodResources, node: NodeReader, resource_slices: ResourceSlices, clock: Clock
+        self, kubelet: PodResources, node: NodeReader, resource_slices: ResourceSliceWriter, clock: Clock
     ) -> None:
         self._kubelet = kubelet
         self.pods = _SharedRead[Sequence[GpuPod]](node.gpu_pods, clock)

@@ -16,7 +16,7 @@ from core.node.config_manager import ConfigManager
 from core.node.inventory import Withdrawal
 from core.node.prepared_claims import PreparedClaims
 from core.ports.clock import Clock
-from core.ports.cluster import NodeReader, ResourceSlices
+from core.ports.cluster import NodeReader, ResourceSliceWriter
 
 _LONGEST_RETRY_SECONDS = 300
 
@@ -124,7 +124,7 @@ class ResourceSlicePublisher:
         config_manager: ConfigManager,
         share_counter: ShareCounter,
         published: PublishedGpus,
-        slices: ResourceSlices,
+        slices: ResourceSliceWriter,
         clock: Clock,
     ) -> None:
         self._advertisement = advertisement
@@ -174,7 +174,7 @@ class ResourceSlicePublisher:
             return  # Newer devices are on their way.
         if self._retry.is_due(now := self._clock.seconds()):
             self._retry.lengthen(now, _LONGEST_RETRY_SECONDS)
-            self._slices.reconsider()
+            self._slices.recheck_refused()
         self._note_refused(self._slices.publish(allocatable.devices, allocatable.counters))
         self._published.confirm(allocatable.published_gpus)
         self._withdrawals = allocatable.inventory.withdrawals

@@ -59,7 +59,7 @@ def with_readings(health: GpuHealth, readings: HealthReadings, now: BootAndDrive
     remaining = tuple(it for it in health.faults if not _has_recovered(it, readings, now))
     after = replace(health, faults=remaining)
     if readings.remap_failed:
-        after = with_fault(after, now.fault(FaultKind.WORN_OUT))
+        after = with_fault(after, now.fault(FaultKind.ROW_REMAP_FAILED))
     if readings.needs_reset and not after.is_unhealthy:  # Otherwise an Xid has already said why.
         after = with_fault(after, now.fault(FaultKind.NEEDS_RESET))
     faults = tuple(replace(it, peak_readings=_worse(it.peak_readings, readings)) for it in after.faults)
@@ -81,7 +81,7 @@ def without_harmless(health: GpuHealth, readings: HealthReadings, rules: HealthR
 
 def after_reboot(health: GpuHealth, boot_id: str) -> GpuHealth:
     """Drop the faults of earlier boots, apart from worn-out memory."""
-    lasting = (it for it in health.faults if it.boot_id == boot_id or it.fault_kind is FaultKind.WORN_OUT)
+    lasting = (it for it in health.faults if it.boot_id == boot_id or it.fault_kind is FaultKind.ROW_REMAP_FAILED)
     return replace(health, faults=tuple(lasting))
 
 
@@ -115,7 +115,7 @@ def with_overrides(health: GpuHealth, overrides: HealthOverrides) -> GpuHealth:
 def withdrawals_of(health: GpuHealth, uuid: str, device: str, node: str) -> Iterator[Withdrawal]:
     """Yield each reason to withdraw the GPU or a part of it. Discovery itself reports a silent GPU."""
     gpu = f"{node} {device}"  # The commands name a GPU this way.
-    for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.SILENT):
+    for fault in (fault for fault in health.faults if fault.fault_kind is not FaultKind.UNRESPONSIVE):
         yield Withdrawal(uuid, _problem(fault, device, gpu), _taint(fault), fault.memory_slices)
     if health.cordon is not None:
         cause = (
@@ -156,9 +156,9 @@ def _with_cordon(health: GpuHealth, source: GpuHealth) -> GpuHealth:
 
 
 def _has_recovered(fault: HealthFault, readings: HealthReadings, now: BootAndDriver) -> bool:
-    if fault.fault_kind is FaultKind.WORN_OUT:
+    if fault.fault_kind is FaultKind.ROW_REMAP_FAILED:
         return readings.remap_failed is False
-    if fault.fault_kind is FaultKind.SILENT or fault.xid == OFF_THE_BUS:
+    if fault.fault_kind is FaultKind.UNRESPONSIVE or fault.xid == OFF_THE_BUS:
         return True  # The GPU has answered, which is proof enough.
     peak_readings, versions = fault.peak_readings, {fault.driver_version, now.driver_version} - {None}
     driver_changed = len(versions) > 1
@@ -185,7 +185,7 @@ def _worse(one: HealthReadings, other: HealthReadings) -> HealthReadings:
 def _problem(fault: HealthFault, device: str, gpu: str) -> Problem:
     or_clear = f"if it stays withdrawn after that, run `gpudra clear {gpu}`"
     reset = f"End its pods, then reset it with `nvidia-smi -r` or reboot; {or_clear}"
-    if fault.fault_kind is FaultKind.WORN_OUT:
+    if fault.fault_kind is FaultKind.ROW_REMAP_FAILED:
         return Problem(Code.GPU_WORN_OUT, f"{device} has run out of spare memory rows", "Replace the GPU")
     if fault.xid is None:
         return Problem(Code.GPU_NEEDS_RESET, f"The driver asks for {device} to be reset", reset)
@@ -200,5 +200,5 @@ def _taint(fault: HealthFault) -> Taint:
     if fault.xid is not None:
         return Taint("gpu.nvidia.com/xid", str(fault.xid))
     return Taint(
-        "gpudra.dev/worn-out" if fault.fault_kind is FaultKind.WORN_OUT else "gpudra.dev/needs-reset"
+        "gpudra.dev/worn-out" if fault.fault_kind is FaultKind.ROW_REMAP_FAILED else "gpudra.dev/needs-reset"
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from core.model.claim import AllocatedDevice
-from core.model.claim_spec import ClaimSpec, ConditionalDevice, DeviceClass
+from core.model.claim_spec import ClaimSpec, DeviceWithBindingConditions, DeviceClass
 from core.model.resource_slice import Pool
 from core.ports.selectors import Selectors
 from core.scheduling.allocator import refusals
@@ -264,7 +264,7 @@ def _result(option: RequestOption, device: int) -> AllocatedDevice:
         tolerations=subrequest.tolerations,
     )
     if conditions := option.candidates.conditions.get(device):
-        return ConditionalDevice(
+        return DeviceWithBindingConditions(
             **vars(result), binding_conditions=conditions[0], binding_failure_conditions=conditions[1]
         )
     return result

@@ -11,7 +11,7 @@ from core.model.resource_slice import DeviceId
 from core.scheduling.allocator.shortage import (
     LEAVE_TO_SCHEDULER,
     Phrase,
-    ProperName,
+    CasePreservedName,
     RequestAliases,
     Shortage,
     count_devices,
@@ -59,7 +59,7 @@ class UnsupportedDevices:
     @property
     def cause(self) -> str:
         fields, left_out = name_fields(self.fields), count_devices(self.count)
-        return Phrase(ProperName("gpudra"), f" does not support {fields}, and so leaves out {left_out}")
+        return Phrase(CasePreservedName("gpudra"), f" does not support {fields}, and so leaves out {left_out}")
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,11 @@ RequestAliases = Mapping[tuple[str, str], str]
 """These are other names for some requests, by their claim and their name."""
 
 
-class ProperName(str):
+class CasePreservedName(str):
     """A name keeps its letter case wherever it stands in a sentence."""
 
 
-class ClaimName(ProperName):
+class ClaimName(CasePreservedName):
     """The name of a claim, as a part of a `Phrase`."""
 
 
@@ -122,7 +122,7 @@ def clause(text: str) -> str:
 
 def _with_initial(text: str, change_case: Callable[[str], str]) -> str:
     first, *rest = _parts_of(text)
-    if isinstance(first, ProperName):
+    if isinstance(first, CasePreservedName):
         return text
     first = change_case(first[:1]) + first[1:]
     return Phrase(first, *rest) if rest else first

@@ -24,7 +24,7 @@ from core.scheduling.allocator.reasons import (
     Unsatisfiable,
 )
 from core.scheduling.allocator.shortage import RuledOut, Shortage, count_devices
-from core.scheduling.filter.extended_resources import LimitsClaim
+from core.scheduling.filter.extended_resources import ExtendedResourceClaim
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection
 from core.scheduling.filter.resource_reasons import (
     gpu_resources,
@@ -57,7 +57,7 @@ def device_rejection(
     node_info: NodeInfo,
     usage: AllocatedState,
     holder_of: HolderOf,
-    limits: LimitsClaim | None = None,
+    limits: ExtendedResourceClaim | None = None,
 ) -> NodeRejection:
     """Return the rejection of a node on which the allocator found no fit."""
     if not has_dra_gpus(node_info) and (offered := gpu_resources(node_info)):
@@ -83,7 +83,7 @@ def _on_the_other_api(offered: list[str], node_info: NodeInfo) -> NodeRejection:
     return NodeRejection(Problem(Code.NO_NODE_FITS, cause, remedy), why_this_api(node_info))
 
 
-def _in_terms_of_limits(unsatisfiable: Unsatisfiable, limits: LimitsClaim) -> Problem:
+def _in_terms_of_limits(unsatisfiable: Unsatisfiable, limits: ExtendedResourceClaim) -> Problem:
     """Word the problem for a pod's limits, which have no request, selector or toleration to change."""
     aliases: dict[tuple[str, str], str] = {}
     for each in limits.mappings:  # Of the containers that share a request, the first is named.

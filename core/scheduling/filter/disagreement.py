@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from core.errors import Code, Problem
 from core.model import releases
-from core.model.releases import Release, SchedulerFault
-from core.scheduling.filter.extended_resources import ResourceClasses
+from core.model.releases import Release, KnownSchedulerBug
+from core.scheduling.filter.extended_resources import ExtendedResourceClasses
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, affinity_rejection, taint_rejection
 from core.scheduling.filter.resource_reasons import SWITCH_ON
 from core.text import release_name
@@ -45,9 +45,9 @@ class SchedulerEvidence:
     """The scheduler could rightly reject at most this many nodes for lack of devices."""
     short_of_resource: Mapping[str, int] = field(default_factory=dict)
     """For each extended resource that has a class, this many nodes do not leave it to DRA."""
-    refusing: tuple[SchedulerFault, ...] = ()
+    refusing: tuple[KnownSchedulerBug, ...] = ()
     """These bugs, of any release, could make the scheduler reject this pod where it fits."""
-    crashing: tuple[SchedulerFault, ...] = ()
+    crashing: tuple[KnownSchedulerBug, ...] = ()
     """These bugs, of any release, could crash the scheduler on this pod."""
 
 
@@ -55,7 +55,7 @@ def gather_evidence(
     requirements: PodRequirements,
     fit: Sequence[NodeInfo],
     unfit: Sequence[NodeInfo],
-    classes: ResourceClasses,
+    classes: ExtendedResourceClasses,
     release: Release,
 ) -> SchedulerEvidence:
     node_infos = *fit, *unfit
@@ -98,7 +98,7 @@ def _count(reason: str, message: str) -> int:
     return int(found[1]) if found else 0
 
 
-def _blame(symptom: str, faults: Sequence[SchedulerFault], release: Release) -> Problem | None:
+def _blame(symptom: str, faults: Sequence[KnownSchedulerBug], release: Release) -> Problem | None:
     """Return a problem that names those of the bugs that this release has, if it has any."""
     if not (fixes := {fault.what: fix for fault in faults if (fix := fault.fixed_in(release))}):
         return None
@@ -108,7 +108,7 @@ def _blame(symptom: str, faults: Sequence[SchedulerFault], release: Release) -> 
     return Problem(Code.SCHEDULER_FAULT, cause, remedy)
 
 
-def _refusing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
+def _refusing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[KnownSchedulerBug]:
     pools = [pool for node_info in node_infos for pool in node_info.pools]
     asks_for_capacity = any(subrequest.capacity for subrequest in requirements.subrequests)
     if asks_for_capacity or any(it.shareable for pool in pools for it in pool.devices):
@@ -119,7 +119,7 @@ def _refusing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> 
         yield releases.SIXTEEN_DEVICES_AT_MOST
 
 
-def _crashing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[SchedulerFault]:
+def _crashing(requirements: PodRequirements, node_infos: Sequence[NodeInfo]) -> Iterator[KnownSchedulerBug]:
     asks_for_all = any(subrequest.count is None for subrequest in requirements.subrequests)
     if asks_for_all and any(it.counters for node_info in node_infos for it in node_info.pools):
         yield releases.CRASH_ON_ALL

@@ -29,14 +29,14 @@ class RequestMapping:
 
 
 @dataclass(frozen=True)
-class LimitsClaim:
+class ExtendedResourceClaim:
     """The claim that the scheduler makes for a pod's limits."""
 
     claim_spec: ClaimSpec
     mappings: tuple[RequestMapping, ...]
 
 
-class ResourceClasses:
+class ExtendedResourceClasses:
     """Knows which DeviceClass serves each extended resource."""
 
     def __init__(self, classes: Iterable[DeviceClass], release: Release, enabled: bool) -> None:
@@ -65,7 +65,7 @@ class ResourceClasses:
         """Return whether a pod that asks for the resource is placed as if it did not."""
         return not self.revised and resource.startswith(CLASS_PREFIX) and resource in self._names
 
-    def claim_for(self, requirements: PodRequirements, node_info: NodeInfo) -> LimitsClaim | None:
+    def claim_for(self, requirements: PodRequirements, node_info: NodeInfo) -> ExtendedResourceClaim | None:
         served = tuple(
             (resource, self._names[resource])
             for resource, _ in sorted(requirements.resources)
@@ -77,7 +77,7 @@ class ResourceClasses:
 @lru_cache(1024)
 def _claim(
     containers: tuple[ContainerLimits, ...], served: tuple[tuple[str, str], ...], reusing: bool
-) -> LimitsClaim:
+) -> ExtendedResourceClaim:
     subrequests: list[SubRequest] = []
     mappings: list[RequestMapping] = []
     for resource, device_class in served:
@@ -85,7 +85,7 @@ def _claim(
         subrequests += (SubRequest(name, device_class, count=count) for name, count in counts.items())
         mappings += (RequestMapping(container, resource, request) for container, request in uses)
     requests = tuple(DeviceRequest(it.name, (it,)) for it in sorted(subrequests, key=lambda it: it.name))
-    return LimitsClaim(ClaimSpec(LIMITS_CLAIM, requests), tuple(mappings))
+    return ExtendedResourceClaim(ClaimSpec(LIMITS_CLAIM, requests), tuple(mappings))
 
 
 def _requests(

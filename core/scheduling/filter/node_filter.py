@@ -15,7 +15,7 @@ from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.shortage import Phrase
 from core.scheduling.filter.device_reasons import HolderOf, device_rejection
 from core.scheduling.filter.disagreement import SchedulerEvidence, gather_evidence
-from core.scheduling.filter.extended_resources import ResourceClasses
+from core.scheduling.filter.extended_resources import ExtendedResourceClasses
 from core.scheduling.filter.requirements import (
     NodeInfo,
     NodeRejection,
@@ -94,8 +94,8 @@ class NodeFilter:
     """It is true if the cluster lets DRA serve extended resources."""
 
     @cached_property
-    def resource_classes(self) -> ResourceClasses:
-        return ResourceClasses(self.classes.values(), self.release, self.serves_limits)
+    def resource_classes(self) -> ExtendedResourceClasses:
+        return ExtendedResourceClasses(self.classes.values(), self.release, self.serves_limits)
 
     @cached_property
     def _quotas(self) -> defaultdict[tuple[ClaimSpec, ...], SearchQuota]:

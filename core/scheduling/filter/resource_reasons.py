@@ -11,7 +11,7 @@ from core.model.config import ServingApi
 from core.model.node_status import Readiness
 from core.model.releases import EMPTY_RESOURCE_HIDES_DRA, GATES, Release
 from core.model.resource_slice import DRIVER_NAME, Feature
-from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ResourceClasses
+from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ExtendedResourceClasses
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection, PodRequirements
 from core.text import first_few, release_name
 
@@ -31,7 +31,7 @@ SWITCH_ON = f"Switch on the feature gate {_GATE.name} in {_COMPONENTS}"
 
 
 def resource_rejection(
-    requirements: PodRequirements, node_info: NodeInfo, classes: ResourceClasses, release: Release
+    requirements: PodRequirements, node_info: NodeInfo, classes: ExtendedResourceClasses, release: Release
 ) -> NodeRejection | None:
     """Reject a node that has too little of one of the pod's extended resources.
 
@@ -96,7 +96,7 @@ def _plugin_wins(resource: str, shortage: NodeRejection, node_info: NodeInfo) ->
     return NodeRejection(replace(problem, cause=cause, remedy=remedy), facts)
 
 
-def _lacks(resource: str, node_info: NodeInfo, classes: ResourceClasses, release: Release) -> NodeRejection:
+def _lacks(resource: str, node_info: NodeInfo, classes: ExtendedResourceClasses, release: Release) -> NodeRejection:
     lack = f"It has no {resource}"
     if resource.startswith(CLASS_PREFIX):
         return _no_such_class(resource, classes, release)
@@ -115,7 +115,7 @@ def _lacks(resource: str, node_info: NodeInfo, classes: ResourceClasses, release
 
 
 def _not_served(
-    resource: str, node_info: NodeInfo, classes: ResourceClasses, release: Release
+    resource: str, node_info: NodeInfo, classes: ExtendedResourceClasses, release: Release
 ) -> NodeRejection:
     """Reject a node that has DRA GPUs and none of the resource, and say what would let DRA serve it."""
     code = Code.RESOURCE_NOT_SERVED
@@ -135,7 +135,7 @@ def _not_served(
     return NodeRejection(Problem(code, cause, remedy), why_this_api(node_info))
 
 
-def _no_such_class(resource: str, classes: ResourceClasses, release: Release) -> NodeRejection:
+def _no_such_class(resource: str, classes: ExtendedResourceClasses, release: Release) -> NodeRejection:
     """Reject a node for a resource under CLASS_PREFIX that names no class."""
     name = resource.removeprefix(CLASS_PREFIX)
     if classes.enabled:
@@ -161,7 +161,7 @@ def _feature_off(release: Release) -> tuple[str, str]:
     return why, f"{SWITCH_ON}, {upgrade}"
 
 
-def _add_class(resource: str, classes: ResourceClasses) -> str:
+def _add_class(resource: str, classes: ExtendedResourceClasses) -> str:
     if known := [name for name in classes.named_resources() if name.startswith(_NVIDIA_PREFIX)]:
         alike = sorted(known, key=lambda name: -_common_prefix_length(name, resource))
         how = " (`deviceClasses.extraMigProfiles` in the chart)" if resource.startswith(_MIG_PREFIX) else ""

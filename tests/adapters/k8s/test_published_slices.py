@@ -9,7 +9,7 @@ from adapters.fake_gpu.models import MODELS
 from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.validation.writes import InvalidObject
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from core.model.releases import GATES, default_features
 from core.model.resource_slice import Feature
 from tests.support.sharing.nodes import BY_MEMORY, ON_DEMAND, allocatable, replicas
@@ -51,7 +51,7 @@ def publish(rig, node_name):
     """Return the devices that the server has stored. A refusal of any GPU's is a failure."""
     rig.api.create(NODE, {"metadata": {"name": node_name}})
     offered = allocatable(rig)
-    assert ApiResourceSlices(rig.api, node_name).publish(offered.devices, offered.counters) == {}
+    assert ApiResourceSliceWriter(rig.api, node_name).publish(offered.devices, offered.counters) == {}
     slices = rig.api.find(SLICE, fields={"spec.nodeName": node_name})
     stored = [device for body in slices for device in body["spec"].get("devices", ())]
     assert slices

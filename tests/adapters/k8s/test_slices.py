@@ -4,7 +4,7 @@ import pytest
 
 from adapters.k8s.api import DRA_VERSIONS, NODE, SLICE
 from adapters.k8s.codecs.resource_slices import decode_device
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from core.errors import Code, Refusal, Unreachable
 from tests.support.simulated_node import NODE_NAME, Rig
 
@@ -103,10 +103,10 @@ def test_the_longest_node_names_give_valid_and_different_slice_names():
     api = Rig().api
     for name in "n" * 252 + "a", "n" * 252 + "b":
         api.create(NODE, {"metadata": {"name": name}})
-        ApiResourceSlices(api, name).publish([])
+        ApiResourceSliceWriter(api, name).publish([])
     assert [len(body["metadata"]["name"]) <= 253 for body in api.find(SLICE)] == [True, True]
 
 
 def test_a_wrong_node_name_is_named_with_its_flag():
     with pytest.raises(Refusal, match=r"no node named other.*--node-name"):
-        ApiResourceSlices(Rig().api, "other").publish([])
+        ApiResourceSliceWriter(Rig().api, "other").publish([])

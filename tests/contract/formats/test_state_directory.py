@@ -18,7 +18,7 @@ from core.model.checkpoint import (
     DeviceHold,
     MigMode,
     MpsLimits,
-    MpsUse,
+    MpsDaemonConfig,
     SettingChange,
     TimeSliceProbe,
 )
@@ -37,7 +37,7 @@ PARTITION = DeviceHold(
     changes=(SettingChange(MigMode.ON, MigMode.OFF),),
     memory_slices=range(1),
     created_on_demand=True,
-    mps=MpsUse(f"{UID(2)}-0", False, MpsLimits(40, 2 * 1024**3)),
+    mps=MpsDaemonConfig(f"{UID(2)}-0", False, MpsLimits(40, 2 * 1024**3)),
 )
 TUNED = DeviceHold(
     "gpu-1",
@@ -53,7 +53,7 @@ LEASE = DeviceHold(
     changes=(SettingChange(ComputeMode.EXCLUSIVE_PROCESS, ComputeMode.DEFAULT),),
     shared=True,
     resource="nvidia.com/gpu",
-    mps=MpsUse("shared-gpu-2", True, MpsLimits(50, 7680 * 1024**2)),
+    mps=MpsDaemonConfig("shared-gpu-2", True, MpsLimits(50, 7680 * 1024**2)),
 )
 RECORDS = [
     ClaimCheckpoint(

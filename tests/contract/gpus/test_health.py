@@ -160,10 +160,10 @@ def test_closing_a_gpu_turns_its_counts_back_unless_it_is_in_persistence_mode(bu
 
     gpus.keep_released([gpu.uuid for gpu in cards])
 
-    forgetful, persistent = (gpus.health_readings(gpu.uuid) for gpu in cards)
-    assert (forgetful.persistent, forgetful.uncorrected_errors) == (False, 0)
-    assert (persistent.persistent, persistent.uncorrected_errors) == (True, 1)
-    assert forgetful.energy_counter < 1_000_000 <= persistent.energy_counter
+    forgetful, persistence_mode = (gpus.health_readings(gpu.uuid) for gpu in cards)
+    assert (forgetful.persistence_mode, forgetful.uncorrected_errors) == (False, 0)
+    assert (persistence_mode.persistence_mode, persistence_mode.uncorrected_errors) == (True, 1)
+    assert forgetful.energy_counter < 1_000_000 <= persistence_mode.energy_counter
 
 
 def test_a_paused_adapter_holds_nothing_opens_nothing_and_resumes_in_a_new_epoch(build):

@@ -14,7 +14,7 @@ import pytest
 
 from adapters.k8s.api import SLICE
 from adapters.k8s.codecs.claims import allocated_devices
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from tests.support.scheduling.answers import fits, our_answer, plain
 from tests.support.scheduling.own_cases import CLASSES, NODE_KINDS, OwnCase
 from tests.support.scheduling.quirks import ORDER_FIXED_IN
@@ -49,7 +49,7 @@ def publish(scheduler, cleanup, names):
         allocatable = None
         for name in nodes:
             scheduler.add_node(name)
-            publisher = ApiResourceSlices(scheduler.api, name)
+            publisher = ApiResourceSliceWriter(scheduler.api, name)
             cleanup.callback(publisher.withdraw)
             allocatable = allocatable or listing_of(NODE_KINDS[kind], publisher.support().features)
             refused = publisher.publish(allocatable.devices, allocatable.counters)

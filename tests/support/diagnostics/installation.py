@@ -7,7 +7,7 @@ from adapters.k8s.api import CLAIM, DAEMON_SET, DEVICE_CLASS, DRA_GROUP, NODE, P
 from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION, encode_report
 from adapters.k8s.memory.api_server import MemoryApi
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from adapters.k8s.readers.fleet import AGENT_LABELS, read_fleet
 from core.diagnostics import status
 from core.diagnostics.doctor.examine import SOURCES, examine
@@ -92,7 +92,7 @@ class Cluster(MemoryApi):
         self.patch(NODE, name, "", {"status": {"nodeInfo": info}})
 
     def publish(self, node, names):
-        ApiResourceSlices(self, node).publish([Device(name, {"type": "gpu"}) for name in names])
+        ApiResourceSliceWriter(self, node).publish([Device(name, {"type": "gpu"}) for name in names])
 
     def add_pod(self, node, ready=True, waiting=None, name=None):
         state = {"waiting": {"reason": waiting}} if waiting else {"running": {}}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, POD
-from adapters.k8s.node.slice_publisher import ApiResourceSlices
+from adapters.k8s.node.slice_publisher import ApiResourceSliceWriter
 from core.errors import Code
 from core.model.config import ServingApi
 from core.model.node_status import PartitionReport
@@ -116,7 +116,7 @@ def test_a_profile_needs_a_class_and_a_published_partition():
     for node, profile in ("a", "2g.99gb"), ("b", "1g.99gb"), ("c", "2g.99gb"):
         assert ("small selects no device" in str(serving(cluster).findings)) == (node != "c")
         cluster.add_node(node, ready())
-        ApiResourceSlices(cluster, node).publish([Device("gpu-0-mig-0", {"type": "mig", "profile": profile})])
+        ApiResourceSliceWriter(cluster, node).publish([Device("gpu-0-mig-0", {"type": "mig", "profile": profile})])
     assert cluster.findings() == []
 
 

@@ -12,7 +12,7 @@ from core.model.resource_slice import DRIVER_NAME, Feature
 from tests.support.diagnostics.installation import Cluster, gpu, plugin_gpu, problem, ready
 
 ALL_ON = frozenset(Feature)
-NAMES = {it: name for name, it in vars(releases).items() if isinstance(it, releases.SchedulerFault)}
+NAMES = {it: name for name, it in vars(releases).items() if isinstance(it, releases.KnownSchedulerBug)}
 
 
 def with_gpus(version, features=None, count=1):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsUse, SettingChange
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsDaemonConfig, SettingChange
 from core.model.claim import ObjectRef
 from core.model.gpu import TimeSlice
 from core.node.prepared_claims import PreparedClaims
@@ -18,7 +18,7 @@ HOLDS = st.builds(
     changes=st.sampled_from([(), (SettingChange(TimeSlice.LONG, TimeSlice.DEFAULT),)]),
     released=st.booleans(),
     shared=st.booleans(),
-    mps=st.sampled_from([None, MpsUse("daemon")]),
+    mps=st.sampled_from([None, MpsDaemonConfig("daemon")]),
     own_limits=st.sampled_from([MpsLimits(), MpsLimits(10), MpsLimits(20)]),
     allocated=st.sampled_from([None, "gpu-0-replica-1"]),
     shares=st.sampled_from([None, 3]),

@@ -178,7 +178,7 @@ class MigCalls:
 
 def _figures(p: MigProfile) -> tuple[int, ...]:
     engines = p.copy_engines, p.decoders, p.encoders, p.jpeg_engines, p.ofa_engines
-    return p.id, 0, p.compute_slices, p.most, p.multiprocessors, *engines, p.memory_bytes >> 20
+    return p.id, 0, p.compute_slices, p.max_instances, p.multiprocessors, *engines, p.memory_bytes >> 20
 
 
 def _array(items: list[bytes]) -> bytes:

@@ -310,7 +310,7 @@ def test_a_file_of_format_1_opens_whole():
         "GPU-b": GpuHealth(
             tuple(
                 HealthFault(fault_kind, "boot-1")
-                for fault_kind in (FaultKind.SILENT, FaultKind.NEEDS_RESET, FaultKind.WORN_OUT)
+                for fault_kind in (FaultKind.UNRESPONSIVE, FaultKind.NEEDS_RESET, FaultKind.ROW_REMAP_FAILED)
             ),
             failures=1,
             cordon="a noisy fan",

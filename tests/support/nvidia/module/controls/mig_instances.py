@@ -43,12 +43,12 @@ def profiles(request, params):
 def capacity(request, params):
     profile = _with_flag(request.model, params.partitionFlag)
     everywhere = [MigPlacement(profile, start) for start in profile.starts]
-    params.totalPartitionCount = profile.most
+    params.totalPartitionCount = profile.max_instances
     params.totalSpansCount = fill(params.totalSpans, map(_span, everywhere))
     if not params.bStaticInfo:
         request.require_mig_config()
         free = _free_placements(request, profile)
-        params.partitionCount = min(profile.most, len(free))
+        params.partitionCount = min(profile.max_instances, len(free))
         params.availableSpansCount = fill(params.availableSpans, map(_span, free))
 
 
