@@ -35,8 +35,8 @@ from core.model.checkpoint import (
     ClaimCheckpoint,
     DeviceHold,
     MigMode,
-    MpsLimits,
     MpsDaemonConfig,
+    MpsLimits,
     Setting,
     SettingChange,
 )

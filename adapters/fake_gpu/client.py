@@ -173,7 +173,7 @@ def health_readings(client: GpuClient) -> HealthReadings:
         uncorrected_errors=client.ask(Call.ECC_ERRORS, truth.uncorrected_errors),
         remap_failed=client.ask(Call.REMAPPED_ROWS, truth.remap_failed),
         energy_counter=client.ask(Call.ENERGY, truth.energy_counter),
-        persistent=client.ask(Call.PERSISTENCE_MODE, truth.persistent),
+        persistence_mode=client.ask(Call.PERSISTENCE_MODE, truth.persistence_mode),
     )
 
 

@@ -65,7 +65,9 @@ def _profile(shape: _Shape, figures: _Figures) -> MigProfile:
 
 def _and_with_media(plain: MigProfile, profile_id: int) -> tuple[MigProfile, MigProfile]:
     """Return a profile and its +me form. That takes the GPU's only OFA engine, so only one can exist."""
-    media = replace(plain, name=f"{plain.name}+me", id=profile_id, max_instances=1, jpeg_engines=1, ofa_engines=1)
+    media = replace(
+        plain, name=f"{plain.name}+me", id=profile_id, max_instances=1, jpeg_engines=1, ofa_engines=1
+    )
     return plain, replace(media, decoders=plain.decoders or 1)
 
 

@@ -13,12 +13,12 @@ from core.errors import DriverUnavailable
 from core.model.container_edits import ContainerEdits
 from core.model.mps import MpsFailed
 
-_ENCLOSURE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mps_enclosure.py")))
+_IN_MOUNT_NAMESPACE = (sys.executable, "-I", "-S", str(Path(__file__).with_name("mps_mount_namespace.py")))
 _PROGRAMS = ("nvidia-cuda-mps-control", "nvidia-cuda-mps-server")
 
 
 class DriverMps:
-    """Implements `ControlProgram` with the real nvidia-cuda-mps-control, run through mps_enclosure.py."""
+    """Implements `ControlProgram` with the real nvidia-cuda-mps-control, in a mount namespace."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class DriverMps:
             names = (name for name in (library.name, library.soname, *library.aliases) if "/" not in name)
             links |= {f"lib/{name}": str(library.file.local) for name in names}
         plan = {"stage": str(self._stage), "shm": str(shm), "dev": self._devices(), "links": links}
-        return (*_ENCLOSURE, json.dumps(plan))
+        return (*_IN_MOUNT_NAMESPACE, json.dumps(plan))
 
     def client_edits(self) -> ContainerEdits:
         """Return no edits, since every container has the program already."""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from core.controller.allocation_timestamps import UntimestampedClaims
 from core.controller.events import BEHIND_SCHEDULER, ClaimEventQueue, collision, idle_template, tainted
 from core.controller.node_cache import NodeCache
-from core.controller.outdated import UntimestampedClaims
 from core.controller.queue import PATIENCE_SECONDS, PendingQueue
 from core.controller.scheduler_backoff import SchedulerBackoff
 from core.errors import GpudraError, Problem, StaleObject, Unreachable

@@ -18,10 +18,10 @@ from core.model.resource_slice import Feature, TaintRule, Toleration
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
-from core.scheduling.filter.disagreement import why_not_scheduled
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.node_filter import FilterResult, NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
+from core.scheduling.filter.scheduler_mismatch import why_not_scheduled
 from core.text import count_nodes, first_few
 
 _MAX_NAMED = 3

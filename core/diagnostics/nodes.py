@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from core.diagnostics.snapshot import AgentPod, FleetSnapshot, SnapshotListKind, NodeSnapshot
+from core.diagnostics.snapshot import AgentPod, FleetSnapshot, NodeSnapshot, SnapshotListKind
 from core.errors import Code, Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import GpuReport, NodeReport, PartitionReport, Readiness

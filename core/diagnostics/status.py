@@ -19,7 +19,7 @@ from core.diagnostics.nodes import (
     sign_of_gpus,
     taints_of,
 )
-from core.diagnostics.snapshot import FleetSnapshot, DeviceAllocation, SnapshotListKind, NodeSnapshot
+from core.diagnostics.snapshot import DeviceAllocation, FleetSnapshot, NodeSnapshot, SnapshotListKind
 from core.errors import Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import (
@@ -34,7 +34,13 @@ from core.model.node_status import (
 from core.model.resource_slice import TaintRule, gpu_name_of, partition_name, without_replica
 
 SOURCES = frozenset(
-    {SnapshotListKind.PODS, SnapshotListKind.SLICES, SnapshotListKind.CLAIMS, SnapshotListKind.CLASSES, SnapshotListKind.TAINT_RULES}
+    {
+        SnapshotListKind.PODS,
+        SnapshotListKind.SLICES,
+        SnapshotListKind.CLAIMS,
+        SnapshotListKind.CLASSES,
+        SnapshotListKind.TAINT_RULES,
+    }
 )
 """These are the lists that `status` reads."""
 
@@ -200,7 +206,10 @@ def _with_taints(
 
 
 def _untainted(
-    device: GpuReport | PartitionReport, names: Sequence[str], barred: set[str], held: Sequence[DeviceAllocation]
+    device: GpuReport | PartitionReport,
+    names: Sequence[str],
+    barred: set[str],
+    held: Sequence[DeviceAllocation],
 ) -> int | None:
     """Return how many more replicas claims without a toleration can have, or None if none is barred.
 

@@ -16,7 +16,13 @@ from core.node.config_manager import ConfigManager, EffectiveConfig
 from core.node.container_runtime import DeviceInjection, RuntimeAndKubelet, RuntimeTracker, choose_injection
 from core.node.device_plugin.allocate import AllocateTable, DevicePluginService
 from core.node.device_plugin.pod_devices import PodDeviceTracker
-from core.node.device_plugin.prepare import GpuSetupQueue, HostSetupInputs, DeviceSetupResult, GpuSetupPlan, outcome_of
+from core.node.device_plugin.setup import (
+    DeviceSetupResult,
+    GpuSetupPlan,
+    GpuSetupQueue,
+    HostSetupInputs,
+    outcome_of,
+)
 from core.node.discovery import DeviceDiscovery
 from core.node.host_checks import HostFileCheck, HostFileStatus
 from core.node.inventory import Inventory, NodeDevice, device_availability

@@ -151,7 +151,9 @@ def applies_cdi(runtime: RuntimeInfo) -> bool | None:
     return False if cdi_fault(runtime) else runtime.cdi_enabled and runtime.reads_our_specs
 
 
-def _choose(software: RuntimeAndKubelet, simulated: bool, has_files: bool) -> tuple[tuple[ListStrategy, ...], str]:
+def _choose(
+    software: RuntimeAndKubelet, simulated: bool, has_files: bool
+) -> tuple[tuple[ListStrategy, ...], str]:
     runtime, cdi = software.runtime, applies_cdi(software.runtime)
     if simulated:
         return (_ENVVAR,), "the kubelet itself gives containers their simulated GPUs"

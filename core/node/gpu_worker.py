@@ -1,6 +1,6 @@
 """Runs the agent's background work on one GPU, apart from its health checks."""
 
-from core.node.device_plugin.prepare import GpuSetupQueue
+from core.node.device_plugin.setup import GpuSetupQueue
 from core.node.discovery import DeviceDiscovery
 from core.node.dra.checkpoint_reconciler import CheckpointReconciler
 from core.node.dra.claim_status import DeviceStatusCache

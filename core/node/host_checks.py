@@ -11,7 +11,7 @@ from core.model.container_edits import ContainerEdits
 from core.node.allocatable.offers import DeviceOffer
 from core.node.config_manager import ConfigManager
 from core.node.device_config.configurator import DeviceConfigurator
-from core.node.device_plugin.prepare import GpuSetupQueue
+from core.node.device_plugin.setup import GpuSetupQueue
 from core.node.discovery import DeviceDiscovery
 from core.ports.gpus import GpuBackend
 from core.ports.mps import MpsDaemons

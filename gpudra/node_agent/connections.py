@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from adapters.disk.checkpoint import checkpoint_path
-from adapters.disk.conflicts import foreign_device_plugin
 from adapters.disk.directory import ROOM_BYTES, DiskDirectory, nearest
 from adapters.disk.host import read_boot_id, read_machine_type
+from adapters.disk.other_plugins import foreign_device_plugin
 from adapters.grpc.dra import HealthStream, dra_services
 from adapters.grpc.registration import Registration
 from adapters.grpc.server import Meter

@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 
-from adapters.disk.conflicts import (
+from adapters.disk.directory import DiskDirectory
+from adapters.disk.host import read_boot_id
+from adapters.disk.other_plugins import (
     AgentLock,
     AnotherAgent,
     foreign_claims,
     foreign_device_plugin,
     foreign_dra_driver,
 )
-from adapters.disk.directory import DiskDirectory
-from adapters.disk.host import read_boot_id
 from adapters.grpc.registration import is_served_by_gpudra
 from adapters.grpc.server import Meter, require_bindable, unmetered
 from adapters.k8s.client.credentials import load_agent_credentials

@@ -27,8 +27,8 @@ from core.node.container_runtime import RuntimeTracker
 from core.node.device_config.configurator import DeviceConfigurator, GpuSettingsReconciler
 from core.node.device_plugin.allocate import DevicePluginService
 from core.node.device_plugin.pod_devices import PodDeviceTracker
-from core.node.device_plugin.prepare import DevicePluginPreparer, GpuSetupQueue
 from core.node.device_plugin.reservations import PodUsageCache, Reservations
+from core.node.device_plugin.setup import DevicePluginPreparer, GpuSetupQueue
 from core.node.discovery import DeviceDiscovery, DriverPause
 from core.node.dra.checkpoint_reconciler import CheckpointReconciler
 from core.node.dra.claim_status import ClaimStatusReporter, DeviceStatusCache

@@ -15,10 +15,10 @@ from core.errors import Code, Problem
 from core.model.claim import AllocatedDevice, ConfigSource
 from core.model.claim_spec import (
     ClaimSpec,
-    DeviceWithBindingConditions,
     DeviceClass,
     DeviceConstraint,
     DeviceRequest,
+    DeviceWithBindingConditions,
     SubRequest,
 )
 from core.model.config import GPU_RESOURCE, Sharing

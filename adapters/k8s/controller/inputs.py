@@ -26,8 +26,8 @@ from adapters.k8s.client.leader_election import LEASE_NAME
 from adapters.k8s.codecs.claim_specs import decode_claim_spec, decode_class
 from adapters.k8s.codecs.claims import allocated_devices, pods_of
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
+from core.controller.allocation_timestamps import UnscheduledPod
 from core.controller.events import closed_node, is_immediate, mode_fault
-from core.controller.outdated import UnscheduledPod
 from core.controller.reconciler import ClaimPlanner
 from core.diagnostics.doctor.cluster import ControllerFacts
 from core.errors import Code, GpudraError, Problem, bug

@@ -101,7 +101,12 @@ class Scheduler:
             self._bind(pod, claims, limits, node, allocation)
 
     def _bind(
-        self, pod: Json, claims: Sequence[Json], limits: ExtendedResourceClaim | None, node: str, allocation: Allocation
+        self,
+        pod: Json,
+        claims: Sequence[Json],
+        limits: ExtendedResourceClaim | None,
+        node: str,
+        allocation: Allocation,
     ) -> None:
         ref, chosen = ref_of(pod), iter(allocation.devices)
         binding: Json = {"spec": {"nodeName": node}}

@@ -34,7 +34,13 @@ from adapters.k8s.codecs.pods import (
     pod_extended_resources,
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
-from core.diagnostics.explain import ClusterLists, ClusterMessage, ExplainedClaim, ExplainedPod, ExplainListKind
+from core.diagnostics.explain import (
+    ClusterLists,
+    ClusterMessage,
+    ExplainedClaim,
+    ExplainedPod,
+    ExplainListKind,
+)
 from core.errors import Code, GpudraError, Problem, Refusal
 from core.model.claim import AllocatedDevice, ObjectRef
 from core.model.claim_spec import ClaimSpec, DeviceClass

@@ -31,11 +31,11 @@ from core.diagnostics.doctor.gpus import OPERATOR_APPS, has_operator
 from core.diagnostics.snapshot import (
     AgentPod,
     DaemonSet,
-    FleetSnapshot,
     DeviceAllocation,
-    SnapshotListKind,
+    FleetSnapshot,
     NodeSnapshot,
     PublishedSlices,
+    SnapshotListKind,
 )
 from core.errors import BadInput, Code, Problem, Unreachable
 from core.model.claim_spec import DeviceClass
@@ -49,7 +49,9 @@ _APP_LABEL = {"app.kubernetes.io/name": "gpudra"}
 AGENT_LABELS = {**_APP_LABEL, "app.kubernetes.io/component": "agent"}
 
 
-def read_fleet(api: Api, sources: Collection[SnapshotListKind], node_name: str | None = None) -> FleetSnapshot:
+def read_fleet(
+    api: Api, sources: Collection[SnapshotListKind], node_name: str | None = None
+) -> FleetSnapshot:
     """Read the snapshot, with only the lists in `sources`. Raise Unreachable if nodes cannot be listed."""
     lists, on_node = _Lists(api, sources), {"spec.nodeName": node_name} if node_name else {}
     # The lists are read concurrently, so that the server writes one while another is read.
@@ -57,7 +59,9 @@ def read_fleet(api: Api, sources: Collection[SnapshotListKind], node_name: str |
         reading = (
             threads.submit(lambda: [_get_node(api, node_name)] if node_name else api.find(NODE)),
             threads.submit(lists.find, SnapshotListKind.PODS, POD, on_node, AGENT_LABELS),
-            threads.submit(lists.find, SnapshotListKind.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}),
+            threads.submit(
+                lists.find, SnapshotListKind.SLICES, SLICE, {"spec.driver": DRIVER_NAME, **on_node}
+            ),
             threads.submit(lists.find, SnapshotListKind.CLAIMS, CLAIM),
             threads.submit(lists.find, SnapshotListKind.PENDING_PODS, POD, {"status.phase": "Pending"}),
         )
@@ -65,7 +69,9 @@ def read_fleet(api: Api, sources: Collection[SnapshotListKind], node_name: str |
     nodes, agents, slices, claims, pending = (each.result() for each in reading)
     # To say who holds what, classes are needed only for the names of the resources in pods' limits.
     needs_classes = SnapshotListKind.CLAIMS not in sources or any(map(_is_for_limits, claims))
-    classes = tuple(map(decode_class, lists.find(SnapshotListKind.CLASSES, DEVICE_CLASS) if needs_classes else ()))
+    classes = tuple(
+        map(decode_class, lists.find(SnapshotListKind.CLASSES, DEVICE_CLASS) if needs_classes else ())
+    )
     pods, published, holdings = pods_by_node(agents), _published(slices), _decode_holdings(claims, classes)
     decoded = tuple(_decode_node(body, pods, published, holdings) for body in sorted(nodes, key=_name))
     # The server reads every pod to answer, so this is skipped on a cluster without the GPU Operator.
@@ -75,10 +81,14 @@ def read_fleet(api: Api, sources: Collection[SnapshotListKind], node_name: str |
     return FleetSnapshot(
         dra_version=lists.dra_version,
         nodes=decoded,
-        daemon_sets=_decode_daemon_sets(lists.find(SnapshotListKind.DAEMON_SETS, DAEMON_SET, labels=_APP_LABEL)),
+        daemon_sets=_decode_daemon_sets(
+            lists.find(SnapshotListKind.DAEMON_SETS, DAEMON_SET, labels=_APP_LABEL)
+        ),
         classes=classes,
         sample_devices=_sample_devices(slices) if classes else (),
-        forbidden={source: lists.forbidden[source] for source in SnapshotListKind if source in lists.forbidden},
+        forbidden={
+            source: lists.forbidden[source] for source in SnapshotListKind if source in lists.forbidden
+        },
         operator_apps=_apps_by_node(operators),
         pending=_unscheduled_pods(pending),
         taint_rules=rules.result(),
@@ -153,7 +163,9 @@ def _is_for_limits(claim: Json) -> bool:
     return bool(dig(claim, "metadata", "annotations", EXTENDED_CLAIM_ANNOTATION))
 
 
-def _decode_holdings(claims: Iterable[Json], classes: Iterable[DeviceClass]) -> dict[str, list[DeviceAllocation]]:
+def _decode_holdings(
+    claims: Iterable[Json], classes: Iterable[DeviceClass]
+) -> dict[str, list[DeviceAllocation]]:
     """Return who holds which of our devices, by pool. A pool is named after its node."""
     resource_by_class = {it.name: it.extended_resource for it in classes}
     holdings = defaultdict[str, list[DeviceAllocation]](list)

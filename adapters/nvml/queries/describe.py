@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from uuid import UUID
 
-from adapters.nvml.errors import NoAnswer, Invalid
+from adapters.nvml.errors import Invalid, NoAnswer
 from adapters.nvml.host.kernel import Kernel, is_nvswitch, kernel_bus_id, numa_node, pci_path_to
 from adapters.nvml.queries.device import COMPUTE_MODES, NvmlDevice
 from adapters.nvml.queries.mig import Partitioner

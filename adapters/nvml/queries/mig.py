@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from adapters.nvml.errors import IN_USE, Absent, NoAnswer, InUse, Invalid, NoRoom
+from adapters.nvml.errors import IN_USE, Absent, InUse, Invalid, NoAnswer, NoRoom
 from adapters.nvml.queries.device import Handle, NvmlDevice
 from core.errors import GpuCallFailed, NotSupported
 from core.model.gpu import Gpu, MigModeStuck, MigPartition, MigPlacement, MigProfile, PartitionInUse

@@ -28,8 +28,8 @@ from core.model.releases import (
     GATES,
     NEWEST,
     SCHEDULER_FAULTS,
-    Release,
     KnownSchedulerBug,
+    Release,
     release,
 )
 from core.model.resource_slice import DRIVER_NAME, Feature, TaintRule

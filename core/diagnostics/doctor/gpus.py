@@ -29,7 +29,7 @@ from core.diagnostics.nodes import (
     reporting_nodes,
     serving_nodes,
 )
-from core.diagnostics.snapshot import FleetSnapshot, SnapshotListKind, NodeSnapshot
+from core.diagnostics.snapshot import FleetSnapshot, NodeSnapshot, SnapshotListKind
 from core.errors import Code, Problem
 from core.model.node_status import NodeReport, Readiness
 from core.node.config_manager import CONFIG_LABEL

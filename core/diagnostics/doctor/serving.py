@@ -13,7 +13,7 @@ from core.diagnostics.doctor.findings import (
     warning,
 )
 from core.diagnostics.nodes import is_gpu_resource, offered_resources, plugin_devices, serving_apis
-from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, SnapshotListKind, NodeSnapshot
+from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, NodeSnapshot, SnapshotListKind
 from core.errors import BadInput, Code, Problem
 from core.model.config import GPU_RESOURCE, ServingApi
 from core.model.releases import GATES, NEWEST, release
@@ -32,7 +32,9 @@ def check_serving(fleet: FleetSnapshot, server: ApiServerInfo, selectors: Select
     if not (apis := serving_apis(fleet)):
         return skipped(NO_REPORTS)
     if ServingApi.DRA in apis and SnapshotListKind.CLASSES in fleet.forbidden:
-        return skipped(f"{_by_which_api(apis)}. Needs permission to list {SnapshotListKind.CLASSES} to tell more")
+        return skipped(
+            f"{_by_which_api(apis)}. Needs permission to list {SnapshotListKind.CLASSES} to tell more"
+        )
     sources = _LimitSources(fleet, server, selectors)
     if ServingApi.DRA in apis:
         summary = f"{_by_which_api(apis)}. {sources.for_classic_pods(mixed=len(apis) > 1)}"

@@ -15,8 +15,8 @@ from core.diagnostics.validation.sample_devices import Facts, SampleDevices, fac
 from core.diagnostics.validation.sample_nodes import (
     PROFILE_NAME,
     RECENT_DRIVER,
-    TrialBudgetExceeded,
     TrialBudget,
+    TrialBudgetExceeded,
     ValidationFinding,
     ValidationResult,
 )

@@ -7,11 +7,11 @@ from functools import partial
 
 from core.diagnostics.validation.sample_nodes import (
     MAX_PARTITIONS,
-    TrialBudgetExceeded,
     SampleNode,
     SampleNodes,
     SampleScope,
     TrialBudget,
+    TrialBudgetExceeded,
     ValidationFinding,
     ValidationResult,
 )

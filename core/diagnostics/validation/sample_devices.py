@@ -79,7 +79,7 @@ class SampleDevices:
         self._conceivable = lru_cache(_MAX_CACHED)(self._offers_of_best_gpus)
 
     def conceivable(self, subrequest: SubRequest) -> list[DeviceOffer]:
-        """Return devices at least as good as any that the request can get, or raise `OutOfTrials`."""
+        """Return devices at least as good as any that the request can get, or raise `TrialBudgetExceeded`."""
         return _largest_of_each_sort(
             it for it in self._conceivable(subrequest.selectors) if _has_capacities(it, subrequest)
         )

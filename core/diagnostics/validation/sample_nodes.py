@@ -30,7 +30,7 @@ _ANY_PROFILE = MigProfile(
     compute_slices=1,
     memory_slices=1,
     starts=(0,),
-    most=MAX_PARTITIONS,
+    max_instances=MAX_PARTITIONS,
     memory_bytes=_BOUNDLESS_BYTES,
     multiprocessors=1,
 )
@@ -248,7 +248,7 @@ class SampleNodes:
             sizes = (
                 {min(int(place) + 1, MAX_PARTITIONS)}
                 if place
-                else {1, profile.most if self._takes_some_partitions else 1}
+                else {1, profile.max_instances if self._takes_some_partitions else 1}
             )
             for parted in (_partitioned(gpu, profile, size) for size in sorted(sizes)):
                 first, *others = parted.partitions

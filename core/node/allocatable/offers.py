@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import assert_never
 
 from core.errors import Code, Problem
-from core.model.checkpoint import DeviceKind, MpsLimits, MpsDaemonConfig
+from core.model.checkpoint import DeviceKind, MpsDaemonConfig, MpsLimits
 from core.model.config import GPU_RESOURCE, ServingApi, Sharing
 from core.model.gpu import ComputeMode, Gpu, MigProfile
 from core.model.quantity import whole_mebibytes

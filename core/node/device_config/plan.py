@@ -11,7 +11,7 @@ from itertools import product
 from typing import assert_never
 
 from core.errors import Code, Problem, Refusal, refusal
-from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsDaemonConfig, Setting, overlap
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsDaemonConfig, MpsLimits, Setting, overlap
 from core.model.claim import (
     AllocatedDevice,
     Claim,

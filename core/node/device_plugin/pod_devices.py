@@ -7,7 +7,7 @@ from core.concurrency import Trigger, Triggers
 from core.errors import Unreachable
 from core.model.config import ServingApi
 from core.model.device_plugin import PodDevice
-from core.node.device_plugin.prepare import GpuSetupQueue
+from core.node.device_plugin.setup import GpuSetupQueue
 from core.ports.kubelet import PodResources
 
 

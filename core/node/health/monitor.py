@@ -229,7 +229,8 @@ class HealthMonitor:
         if faulty := next((gpu for _, gpu in inventory.faulty if gpu.uuid == uuid), None):
             if not faulty.is_opening:
                 self._health_store.amend(
-                    uuid, lambda health: with_fault(health, self._boot_and_driver().fault(FaultKind.UNRESPONSIVE))
+                    uuid,
+                    lambda health: with_fault(health, self._boot_and_driver().fault(FaultKind.UNRESPONSIVE)),
                 )
                 self._healthy_since.pop(uuid, None)
             self._set_closed(uuid, self._should_stay_closed(uuid, self._health_store.of(uuid)))
@@ -338,7 +339,9 @@ class HealthMonitor:
 
         A cordoned GPU stays open while it has a holder's settings, which it might otherwise lose.
         """
-        if any(it.memory_slices is None and it.fault_kind is not FaultKind.UNRESPONSIVE for it in health.faults):
+        if any(
+            it.memory_slices is None and it.fault_kind is not FaultKind.UNRESPONSIVE for it in health.faults
+        ):
             return True
         if health.cordon is None:
             return False

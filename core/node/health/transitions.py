@@ -81,7 +81,9 @@ def without_harmless(health: GpuHealth, readings: HealthReadings, rules: HealthR
 
 def after_reboot(health: GpuHealth, boot_id: str) -> GpuHealth:
     """Drop the faults of earlier boots, apart from worn-out memory."""
-    lasting = (it for it in health.faults if it.boot_id == boot_id or it.fault_kind is FaultKind.ROW_REMAP_FAILED)
+    lasting = (
+        it for it in health.faults if it.boot_id == boot_id or it.fault_kind is FaultKind.ROW_REMAP_FAILED
+    )
     return replace(health, faults=tuple(lasting))
 
 

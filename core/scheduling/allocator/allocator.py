@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from core.model.claim import AllocatedDevice
-from core.model.claim_spec import ClaimSpec, DeviceWithBindingConditions, DeviceClass
+from core.model.claim_spec import ClaimSpec, DeviceClass, DeviceWithBindingConditions
 from core.model.resource_slice import Pool
 from core.ports.selectors import Selectors
 from core.scheduling.allocator import refusals

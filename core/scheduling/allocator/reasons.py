@@ -10,8 +10,8 @@ from core.model.claim_spec import DeviceConstraint
 from core.model.resource_slice import DeviceId
 from core.scheduling.allocator.shortage import (
     LEAVE_TO_SCHEDULER,
-    Phrase,
     CasePreservedName,
+    Phrase,
     RequestAliases,
     Shortage,
     count_devices,
@@ -59,7 +59,9 @@ class UnsupportedDevices:
     @property
     def cause(self) -> str:
         fields, left_out = name_fields(self.fields), count_devices(self.count)
-        return Phrase(CasePreservedName("gpudra"), f" does not support {fields}, and so leaves out {left_out}")
+        return Phrase(
+            CasePreservedName("gpudra"), f" does not support {fields}, and so leaves out {left_out}"
+        )
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from core.scheduling.allocator.budget import GIVEN_UP, SearchEffort, SearchGiven
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.shortage import Phrase
 from core.scheduling.filter.device_reasons import HolderOf, device_rejection
-from core.scheduling.filter.disagreement import SchedulerEvidence, gather_evidence
 from core.scheduling.filter.extended_resources import ExtendedResourceClasses
 from core.scheduling.filter.requirements import (
     NodeInfo,
@@ -25,6 +24,7 @@ from core.scheduling.filter.requirements import (
     taint_rejection,
 )
 from core.scheduling.filter.resource_reasons import resource_rejection
+from core.scheduling.filter.scheduler_mismatch import SchedulerEvidence, gather_evidence
 from core.text import first_few
 
 _MAX_SHOWN = 3

@@ -96,7 +96,9 @@ def _plugin_wins(resource: str, shortage: NodeRejection, node_info: NodeInfo) ->
     return NodeRejection(replace(problem, cause=cause, remedy=remedy), facts)
 
 
-def _lacks(resource: str, node_info: NodeInfo, classes: ExtendedResourceClasses, release: Release) -> NodeRejection:
+def _lacks(
+    resource: str, node_info: NodeInfo, classes: ExtendedResourceClasses, release: Release
+) -> NodeRejection:
     lack = f"It has no {resource}"
     if resource.startswith(CLASS_PREFIX):
         return _no_such_class(resource, classes, release)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from adapters.disk.conflicts import AgentLock, AnotherAgent
+from adapters.disk.other_plugins import AgentLock, AnotherAgent
 
 LOSSES = {
     "nothing": lambda state: None,

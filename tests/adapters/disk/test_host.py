@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from adapters.disk.conflicts import foreign_claims
 from adapters.disk.host import cdi_problem
+from adapters.disk.other_plugins import foreign_claims
 
 CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
 MAIN = "etc/containerd/config.toml"

@@ -42,7 +42,7 @@ def test_a_driver_without_events_or_health_queries_leaves_gpus_usable(make_host)
 
     (gpu,) = gpus.discover().gpus
 
-    assert (gpu.monitored, gpus.health_readings(gpu.uuid)) == (False, HealthReadings(persistent=True))
+    assert (gpu.monitored, gpus.health_readings(gpu.uuid)) == (False, HealthReadings(persistence_mode=True))
 
 
 def test_driver_550_does_not_say_whether_a_gpu_needs_a_reset_through_either_adapter(make_host):

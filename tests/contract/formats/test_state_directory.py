@@ -17,8 +17,8 @@ from core.model.checkpoint import (
     ClaimCheckpoint,
     DeviceHold,
     MigMode,
-    MpsLimits,
     MpsDaemonConfig,
+    MpsLimits,
     SettingChange,
     TimeSliceProbe,
 )

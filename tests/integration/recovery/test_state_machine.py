@@ -13,7 +13,7 @@ from adapters.disk.state_files import JsonLastGoodConfig
 from core.model.checkpoint import ClaimCheckpoint
 from core.node.advertisement import AdvertisementReconciler
 from core.node.allocatable.devices import PublishedGpus
-from core.node.device_plugin.prepare import GpuSetupQueue
+from core.node.device_plugin.setup import GpuSetupQueue
 from core.node.dra import prepare as preparer
 from tests.support.state_machine.node import Node
 from tests.support.state_machine.troubles import OUTAGES

@@ -116,7 +116,9 @@ def test_a_profile_needs_a_class_and_a_published_partition():
     for node, profile in ("a", "2g.99gb"), ("b", "1g.99gb"), ("c", "2g.99gb"):
         assert ("small selects no device" in str(serving(cluster).findings)) == (node != "c")
         cluster.add_node(node, ready())
-        ApiResourceSliceWriter(cluster, node).publish([Device("gpu-0-mig-0", {"type": "mig", "profile": profile})])
+        ApiResourceSliceWriter(cluster, node).publish(
+            [Device("gpu-0-mig-0", {"type": "mig", "profile": profile})]
+        )
     assert cluster.findings() == []
 
 

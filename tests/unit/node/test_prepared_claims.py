@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsLimits, MpsDaemonConfig, SettingChange
+from core.model.checkpoint import ClaimCheckpoint, DeviceHold, MpsDaemonConfig, MpsLimits, SettingChange
 from core.model.claim import ObjectRef
 from core.model.gpu import TimeSlice
 from core.node.prepared_claims import PreparedClaims

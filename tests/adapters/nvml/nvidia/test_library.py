@@ -14,7 +14,7 @@ from tests.support.nvidia.client import client
 pytestmark = pytest.mark.nvidia
 
 START = "nvmlInitWithFlags(1)"
-FIRST_GPU = "(GPU := nvmlDeviceGetHandleByIndex(0))"
+FIRST_GPU = "(gpu := nvmlDeviceGetHandleByIndex(0))"
 UUIDS = "[nvmlDeviceGetUUID(nvmlDeviceGetHandleByIndex(index)) for index in range(nvmlDeviceGetCount())]"
 OWN_PID_NAMESPACE = ("unshare", "--pid", "--fork", "--kill-child")
 NO_CAPABILITIES = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
@@ -76,10 +76,10 @@ def test_a_lost_gpu_keeps_its_uuid_for_those_who_knew_it(host_with, persistence_
     host = host_with([GpuSpec(MODELS["t4"], persistence_mode=persistence_mode)])
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_GPU}, nvmlDeviceGetUUID(GPU)")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceGetUUID(gpu)")
         host.machine.lose("0")
-        assert [ask("nvmlDeviceGetUUID(card)")] == uuids(host, 0)
-        assert ask("nvmlDeviceGetComputeMode(card)") == "GpuIsLost"
+        assert [ask("nvmlDeviceGetUUID(gpu)")] == uuids(host, 0)
+        assert ask("nvmlDeviceGetComputeMode(gpu)") == "GpuIsLost"
 
     with client(host) as ask:
         assert (ask(START), ask(UUIDS)) == (None, to_a_newcomer)
@@ -117,8 +117,8 @@ def test_processes_outside_the_callers_pid_namespace_are_hidden_but_their_memory
 
     with client(host, wrapper) as ask:
         ask(f"{START}, {FIRST_GPU}")
-        assert ask("len(nvmlDeviceGetComputeRunningProcesses_v3(card))") == count
-        assert ask("nvmlDeviceGetMemoryInfo(card).used") == 600 * 2**20
+        assert ask("len(nvmlDeviceGetComputeRunningProcesses_v3(gpu))") == count
+        assert ask("nvmlDeviceGetMemoryInfo(gpu).used") == 600 * 2**20
 
 
 def test_only_an_administrator_may_change_a_setting(host_with):
@@ -140,7 +140,7 @@ def test_each_xid_is_heard_once_and_names_its_partition(host_with):
     wait = "(event := nvmlEventSetWait_v2(events, 10)).eventData, event.gpuInstanceId"
 
     with client(host) as ask:
-        ask(f"{START}, {FIRST_GPU}, nvmlDeviceRegisterEvents(GPU, 8, events := nvmlEventSetCreate())")
+        ask(f"{START}, {FIRST_GPU}, nvmlDeviceRegisterEvents(gpu, 8, events := nvmlEventSetCreate())")
         host.machine.xid("0", 94, instance_id=1)
         host.machine.xid("0", 48)
 

@@ -1,6 +1,6 @@
 """Executes nvidia-cuda-mps-control in a mount namespace of its own.
 
-Usage: mps_enclosure.py PLAN ARG..., where PLAN is the JSON that `DriverMps.command` writes.
+Usage: mps_mount_namespace.py PLAN ARG..., where PLAN is the JSON that `DriverMps.command` writes.
 
 In the namespace the daemon has the /dev/shm of its clients. Its directories are at short paths, since a
 socket's may have only 107 bytes, and outside the kubelet's private ones, since a server runs as its clients'

@@ -1,7 +1,7 @@
 """Prepares each reserved device before the kubelet asks for it, so that Allocate only has to answer.
 
-The advertisement reconciler submits an `OfferPlan` to the `GpuSetupQueue`. Each GPU's worker then updates
-that GPU's reservations, prepares its devices, and reports an `OfferOutcome` for each.
+The advertisement reconciler submits an `GpuSetupPlan` to the `GpuSetupQueue`. Each GPU's worker then updates
+that GPU's reservations, prepares its devices, and reports an `DeviceSetupResult` for each.
 """
 
 import threading
@@ -209,7 +209,9 @@ class GpuSetupQueue:
         self._triggers.fire(Trigger.GPU_SETUP_DONE)
 
 
-def outcome_of(offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, DeviceSetupResult]]) -> DeviceSetupResult | None:
+def outcome_of(
+    offer: DeviceOffer, outcomes: Mapping[str, Mapping[str, DeviceSetupResult]]
+) -> DeviceSetupResult | None:
     """Return None until the GPU's worker has dealt with the offer on its present terms."""
     outcome = outcomes.get(offer.device.gpu.uuid, {}).get(offer.device.name)
     return outcome if outcome and _is_current(outcome, offer) else None

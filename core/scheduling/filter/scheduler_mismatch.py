@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from core.errors import Code, Problem
 from core.model import releases
-from core.model.releases import Release, KnownSchedulerBug
+from core.model.releases import KnownSchedulerBug, Release
 from core.scheduling.filter.extended_resources import ExtendedResourceClasses
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, affinity_rejection, taint_rejection
 from core.scheduling.filter.resource_reasons import SWITCH_ON
