@@ -17,13 +17,13 @@ pytestmark = pytest.mark.cluster
 DIRECTORY = "/run/second-containerd"
 CONFIG = """
 version = 2
-root = "{folder}/root"
-state = "{folder}/state"
+root = "{directory}/root"
+state = "{directory}/state"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
-grpc.address = "{folder}/cri.sock"
+grpc.address = "{directory}/cri.sock"
 [plugins."io.containerd.grpc.v1.cri"]
 enable_cdi = {cdi}
-cni.conf_dir = "{folder}/cni"
+cni.conf_dir = "{directory}/cni"
 containerd.default_runtime_name = "{default}"
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.nvidia.runtime_type = "io.containerd.runc.v2"
