@@ -20,7 +20,7 @@ from core.model.config import Config, GpuRule, MigLayout, Replication, ServingAp
 from core.model.document import FieldError, FieldPath
 from core.model.gpu import Gpu
 from core.node.allocatable.config_rules import replicate
-from core.node.allocatable.offers import DeviceOffer
+from core.node.allocatable.offers import DeviceOffer, mig_resource
 from core.node.config_manager import ConfigFlags, choose_serving_api
 
 _MAX_NODES_TRIED = 3000
@@ -259,8 +259,13 @@ def _as_it_acts(earlier: Replication, gpu: Gpu, entry: Replication, is_alone: bo
             return earlier
         first_name = entry.devices[0] if isinstance(entry.devices, tuple) else ""
         index, _, place = first_name.partition(":")
-        if not index.isdecimal() or (gpu.partitions and not place):
+        if not index.isdecimal():
             return None
+        if gpu.partitions and not place:
+            # A count takes the first devices, and none comes before those of GPU 0. How many partitions that
+            # GPU can have is known only where the resource names their profile.
+            names_profile = entry.resource == mig_resource(gpu.partitions[0].placement.profile)
+            return earlier if gpu.index == 0 and names_profile else None
         most_ahead = gpu.index * MAX_PARTITIONS + int(place) if place else gpu.index
         return replace(earlier, devices=None) if most_ahead < earlier.devices else None
     if earlier.devices is None:

@@ -147,6 +147,11 @@ def sliced(*entries, how="timeSlicing"):
     return {"sharing": {how: {"resources": [{"name": "gpu", "replicas": 2} | it for it in entries]}}}
 
 
+def first_then_gpu(resource, index):
+    entries = {"name": resource, "devices": 1}, {"name": resource, "devices": [index]}
+    return sliced(*entries) | {"flags": {"migStrategy": "mixed"}}
+
+
 def values(config, **more):
     return {"config": {"map": {"a": config}}, **more}
 
@@ -182,6 +187,10 @@ PARTS = sliced({"name": "mig-1g.10gb"})
         (sliced({"devices": 2}, {"devices": [2]}, {}), OK),
         (sliced({"devices": 1}, {"devices": ["0:0"]}), r"error .*resources\[1\] .* device 0:0 "),
         (sliced({"devices": 1}, {"devices": ["0:1"]}) | SINGLE, OK),
+        (first_then_gpu("mig-7g.80gb", 0), r"error .*resources\[1\] .* device 0 "),
+        (first_then_gpu("mig-7g.80gb", 1), OK),
+        (first_then_gpu("mig-1g.10gb", 0), OK),
+        (first_then_gpu("gpu", 0) | SINGLE, OK),
         (sliced({"devices": 1}, {}) | ONLY_GPU_1 | {"flags": {"migStrategy": "mixed"}}, "error .* only 0"),
         (sliced({"devices": 1}, {}) | ONLY_GPU_1 | SINGLE, OK),
         (sliced(*[{"replicas": 40_000, "devices": 1}] * 2), "warning .* 80,000 replicas, over the limit"),
