@@ -52,7 +52,7 @@ from gpudra.settings import Settings
 
 @dataclass(frozen=True)
 class NodeServices:
-    """Holds the objects that one agent is made of, all built before any of its threads starts."""
+    """Holds the objects of one agent that others call. All are built before any of its threads starts."""
 
     settings: Settings
     backend: GpuBackend
@@ -63,22 +63,15 @@ class NodeServices:
     node: OwnNode
     recorder: ApiEventRecorder
     pod_resources: PodResources
-    disk_watch: DiskWatch
     checkpoint_store: FileCheckpointStore
-    last_good_config: JsonLastGoodConfig
     known_gpu_store: JsonKnownGpuStore
-    health_file: JsonHealthFile
-    reported_claims: JsonReportedClaims
     cdi: CdiDirectory
-    claim_reader: ApiClaimReader
-    claim_status_writer: ApiClaimStatusWriter
     resource_slices: ApiResourceSliceWriter
     node_reader: ApiNodeReader
     prepared_claims: PreparedClaims
     config_manager: ConfigManager
     runtime_tracker: RuntimeTracker
     discovery: DeviceDiscovery
-    gpu_settings: GpuSettingsReconciler
     configurator: DeviceConfigurator
     driver_pause: DriverPause
     health_store: HealthStore
@@ -86,10 +79,6 @@ class NodeServices:
     plugin_service: DevicePluginService
     allocate_log: AllocateLog
     advertiser: DevicePluginAdvertiser
-    published_gpus: PublishedGpus
-    pod_usage_cache: PodUsageCache
-    reservations: Reservations
-    plugin_preparer: DevicePluginPreparer
     gpu_setup_queue: GpuSetupQueue
     pod_device_tracker: PodDeviceTracker
     host_file_check: HostFileCheck
@@ -379,22 +368,15 @@ def build_node_services(
         node=node,
         recorder=recorder,
         pod_resources=pod_resources,
-        disk_watch=disk_watch,
         checkpoint_store=checkpoint_store,
-        last_good_config=last_good_config,
         known_gpu_store=known_gpu_store,
-        health_file=health_file,
-        reported_claims=reported_claims,
         cdi=cdi,
-        claim_reader=claim_reader,
-        claim_status_writer=claim_status_writer,
         resource_slices=resource_slices,
         node_reader=node_reader,
         prepared_claims=prepared_claims,
         config_manager=config_manager,
         runtime_tracker=runtime_tracker,
         discovery=discovery,
-        gpu_settings=gpu_settings,
         configurator=configurator,
         driver_pause=driver_pause,
         health_store=health_store,
@@ -402,10 +384,6 @@ def build_node_services(
         plugin_service=plugin_service,
         allocate_log=allocate_log,
         advertiser=advertiser,
-        published_gpus=published_gpus,
-        pod_usage_cache=pod_usage_cache,
-        reservations=reservations,
-        plugin_preparer=plugin_preparer,
         gpu_setup_queue=gpu_setup_queue,
         pod_device_tracker=pod_device_tracker,
         host_file_check=host_file_check,
