@@ -123,3 +123,7 @@ class BackOff:
 
     def is_due(self, now: float) -> bool:
         return bool(self.seconds) and now >= self.until
+
+    def seconds_until_due(self, now: float) -> float | None:
+        """Return how long a loop should wait, which is at least a second, or None if no try has failed."""
+        return max(self.until - now, 1) if self.seconds else None

@@ -74,7 +74,7 @@ class ShareCounter:
             self._triggers.fire(Trigger.SHARE_COUNTS)
 
     def seconds_until_due(self) -> float | None:
-        return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
+        return self._retry.seconds_until_due(self._clock.seconds())
 
     def _read_claims(self) -> dict[str, list[DeviceHold]]:
         checkpoints = self._prepared_claims.checkpoints()
@@ -139,7 +139,7 @@ class ResourceSlicePublisher:
 
     def seconds_to_retry(self) -> float | None:
         """Return when to publish again if nothing changes, which is only for a refused GPU."""
-        return max(self._retry.until - self._clock.seconds(), 1) if self._retry.seconds else None
+        return self._retry.seconds_until_due(self._clock.seconds())
 
     def publish(self, is_registered: bool = True) -> None:
         """Write the ResourceSlices, or withdraw them if no device is offered through DRA.
