@@ -26,13 +26,13 @@ from core.model.config import ServingApi
 from core.node.advertisement import AdvertisementReconciler
 from core.node.device_config.configurator import DeviceConfigurator, GpuSettingsReconciler
 from core.node.device_config.device_kinds import ALLOCATE_AFRESH, HANDLERS
+from core.node.device_config.mps_limits import why_no_multi_user
 from core.node.device_config.plan import (
     DevicePlan,
     own_devices,
     plan_claim,
     require_free,
     require_room,
-    why_no_multi_user,
 )
 from core.node.device_plugin.reservations import Offers, reservation_uid
 from core.node.discovery import DeviceDiscovery
