@@ -96,19 +96,26 @@ def yes_or_no(answer: bool | None) -> str:
 
 
 @contextmanager
-def progress(api: "LiveApi") -> Iterator[None]:
-    """Show how many objects have been listed, on standard error if that is a terminal, and then erase it."""
+def status_line(first: str) -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows progress on standard error, if that is a terminal, and then erase it."""
     if not (console := Console(stderr=True)).is_terminal:
-        yield
+        yield lambda _: None
         return
+    with console.status(styled(first), refresh_per_second=4) as status:
+        yield lambda text: status.update(styled(text))
+
+
+@contextmanager
+def progress(api: "LiveApi") -> Iterator[None]:
+    """Show how many objects have been listed."""
     read, lock = Counter[str](), threading.Lock()
 
     def count(kind: "Kind", objects: int) -> None:
         with lock:
             read[kind.plural] += objects
-            status.update("Read " + ", ".join(f"{total:,} {name}" for name, total in read.items() if total))
+            show("Read " + ", ".join(f"{total:,} {name}" for name, total in read.items() if total))
 
-    with console.status("Connecting", refresh_per_second=4) as status:
+    with status_line("Connecting") as show:
         api.on_page = count
         yield
 

@@ -38,7 +38,7 @@ class MemoryCluster:
         self.api = (control_plane or ControlPlane()).new_api()
         self._admission = Admission(self.api, check_selector, simulating=True)
         self._controllers = Controllers(self.api)
-        self._scheduler = Scheduler(self.api, allocator)
+        self.scheduler = Scheduler(self.api, allocator)
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
         self.recorded: dict[str, RecordedHost] = {}
@@ -64,7 +64,7 @@ class MemoryCluster:
                 self.api.delete(DEVICE_CLASS, ref_of(body).name)
         for (kind, name), body in unique.items():
             if kind is POD:
-                self._scheduler.add_recorded_pod(body)
+                self.scheduler.add_recorded_pod(body)
             elif kind is NODE:
                 self.recorded[name] = RecordedHost(self.api, name)
                 self._add(body, self.recorded[name])
@@ -73,7 +73,7 @@ class MemoryCluster:
                 self.api.create(kind, body)
 
     def utilization(self) -> list[ResourceUtilization]:
-        return self._scheduler.utilization()
+        return self.scheduler.utilization()
 
     def dropped_fields(self) -> list[str]:
         """Return a note for each field of the manifests that the release's API server would drop."""
@@ -133,7 +133,7 @@ class MemoryCluster:
 
     def _run_round(self) -> None:
         self._controllers.run()
-        self._scheduler.run()
+        self.scheduler.run()
         for kubelet in self._kubelets.values():
             kubelet.run()
 

@@ -19,7 +19,7 @@ from adapters.k8s.codecs.pods import (
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
-from adapters.k8s.memory.scheduling_cycle import CountedNodeInfo, NodePods, SchedulingCycle
+from adapters.k8s.memory.scheduling_cycle import SchedulingCycle
 from adapters.k8s.memory.workloads import is_terminating, owned_by, set_status
 from core.diagnostics.utilization import ResourceUtilization, fleet_utilization
 from core.errors import Code, Problem, Refusal
@@ -29,6 +29,7 @@ from core.scheduling.allocator.allocator import Allocation, Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.extended_resources import ExtendedResourceClaim
 from core.scheduling.filter.node_filter import NodeFilter
+from core.scheduling.filter.node_totals import CountedNodeInfo, CountedPods
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 
 _LONGEST_NAME_PREFIX = 220
@@ -43,7 +44,7 @@ class Scheduler:
         self._store = store
         self._allocator = allocator
         self._allocated = AllocatedState()
-        self._pods_by_node: defaultdict[str, NodePods] = defaultdict(NodePods)
+        self._pods_by_node: defaultdict[str, CountedPods] = defaultdict(CountedPods)
         self._node_infos: dict[str, NodeInfo] = {}
         self._stale: dict[str, None] = {}
         self._seen_requirements: set[PodRequirements] = set()
@@ -63,16 +64,14 @@ class Scheduler:
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
             elif not node and not is_terminating(pod):
-                cycle = cycle or SchedulingCycle(self._node_filter(), self._current_node_infos())
+                cycle = cycle or SchedulingCycle(self.node_filter(), self.node_infos())
                 try:
                     self._schedule(pod, cycle)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
     def utilization(self) -> list[ResourceUtilization]:
-        return fleet_utilization(
-            self._current_node_infos().values(), self._seen_requirements, self._node_filter()
-        )
+        return fleet_utilization(self.node_infos().values(), self._seen_requirements, self.node_filter())
 
     def add_recorded_pod(self, pod: Json) -> None:
         """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
@@ -123,7 +122,7 @@ class Scheduler:
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
         self._store.patch(POD, ref.name, ref.namespace, binding)
 
-    def _node_filter(self) -> NodeFilter:
+    def node_filter(self) -> NodeFilter:
         classes = {name: decode_class(body) for name, body in self._classes.items()}
         serves_limits = Feature.EXTENDED_RESOURCES in self._store.features
         return NodeFilter(
@@ -138,7 +137,7 @@ class Scheduler:
         body = self._store.lookup(CLAIM, name.name, name.namespace)
         return decode_holder(body, find_pod) if body else Holder(name)
 
-    def _current_node_infos(self) -> Mapping[str, NodeInfo]:
+    def node_infos(self) -> Mapping[str, NodeInfo]:
         rules = decode_taint_rules(stored(self._store, TAINT_RULE))
         for name in self._stale:
             if node := self._store.lookup(NODE, name):

@@ -1,7 +1,7 @@
 """Chooses a node for each pod, without trying every node for every replica."""
 
 from bisect import bisect_left, insort
-from collections import Counter, UserDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from core.errors import Problem, Refusal
@@ -9,7 +9,7 @@ from core.model.claim_spec import DeviceRequest
 from core.model.resource_slice import DRIVER_NAME, DeviceId, without_replica
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.filter.node_filter import NodeFilter
-from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse, named_nodes
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
 
 _SCORES_FROM = (1, 35)
 _MAX_ALTERNATIVES = 8
@@ -137,30 +137,3 @@ def _score(requirements: PodRequirements, allocation: Allocation) -> int:
         for rank, subrequest in enumerate(request.alternatives)
         if any(device.request == subrequest.name for device in allocation.devices[claim])
     )
-
-
-class NodePods(UserDict[str, PodResourceUse]):
-    """This mapping holds a node's pods, and keeps a running total of the resources that they request."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.requested = Counter[str]()
-
-    def __setitem__(self, pod: str, use: PodResourceUse) -> None:
-        self.pop(pod, None)
-        self.data[pod] = use
-        self.requested.update({**use.through_dra, **use.from_node})
-
-    def __delitem__(self, pod: str) -> None:
-        use = self.data.pop(pod)
-        self.requested.subtract({**use.through_dra, **use.from_node})
-
-
-class CountedNodeInfo(NodeInfo):
-    """This NodeInfo reads the running total, so that placing a pod need not add up all the others."""
-
-    pod_resources: NodePods
-
-    def room(self, resource: str) -> int:
-        allocatable = self.allocatable.get(resource, 0)
-        return allocatable and allocatable - self.pod_resources.requested[resource]

@@ -13,6 +13,7 @@ from core.scheduling.allocator.allocator import Allocation, Allocator
 from core.scheduling.allocator.budget import GIVEN_UP, SearchEffort, SearchGivenUp, SearchQuota
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.shortage import Phrase
+from core.scheduling.filter.compute import compute_rejection
 from core.scheduling.filter.device_reasons import HolderOf, device_rejection
 from core.scheduling.filter.extended_resources import ExtendedResourceClasses
 from core.scheduling.filter.requirements import (
@@ -108,6 +109,8 @@ class NodeFilter:
         ):
             return rejection
         if rejection := resource_rejection(requirements, node_info, self.resource_classes, self.release):
+            return rejection
+        if rejection := compute_rejection(requirements, node_info):
             return rejection
         limits = self.resource_classes.claim_for(requirements, node_info)
         claim_specs = (*requirements.claim_specs, limits.claim_spec) if limits else requirements.claim_specs

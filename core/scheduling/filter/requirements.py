@@ -16,6 +16,9 @@ from core.scheduling.allocator.shortage import with_claim_names
 NODE_NAME = "metadata.name"
 """This is the one field that a node selector term can match. Every other key is a label."""
 
+CPU, MEMORY = "cpu", "memory"
+"""CPU is counted in millicores, and memory in bytes."""
+
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
@@ -81,6 +84,8 @@ class PodRequirements:
     """These claims are allocated already. Each has the node selector of its devices."""
     containers: tuple[ContainerLimits, ...] = ()
     """The containers are in starting order. They are listed only if the pod has `resources`."""
+    compute: tuple[tuple[str, int], ...] = ()
+    """These are its requests for Kubernetes' own resources, such as CPU and memory."""
 
     @property
     def subrequests(self) -> list[SubRequest]:
@@ -104,12 +109,13 @@ class PodRequirements:
 
 @dataclass(frozen=True)
 class PodResourceUse:
-    """The extended resources that a scheduled pod gets, from its node's allocatable and through DRA."""
+    """What a scheduled pod gets: extended resources, from its node and through DRA, and CPU and memory."""
 
     from_node: Mapping[str, int]
     through_dra: Mapping[str, int]
     is_hidden: bool = False
     """The pod is another tenant's, so it is counted but not named."""
+    compute: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -127,12 +133,17 @@ class NodeInfo:
     """Their devices have the taints of `rules` too."""
     report: NodeReport | None = None
     rules: Sequence[TaintRule] = ()
+    compute: Mapping[str, int] = field(default_factory=dict)
+    """This has the allocatable amounts of Kubernetes' own resources, as far as the node states them."""
 
     def value_of(self, key: str) -> str | None:
         return self.name if key == NODE_NAME else self.labels.get(key)
 
     def used(self, resource: str) -> int:
         return sum(resource_use.from_node.get(resource, 0) for resource_use in self.pod_resources.values())
+
+    def compute_used(self, resource: str) -> int:
+        return sum(resource_use.compute.get(resource, 0) for resource_use in self.pod_resources.values())
 
     def room(self, resource: str) -> int:
         """Return how much of the resource is free.
