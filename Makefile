@@ -10,7 +10,9 @@ demo: .venv/.runtime
 	$(BIN)/gpudra simulate --node pascal=p4:4 --node turing=t4:4 --node ada=l4:4 --node mixed=p4,h100 examples/demo
 
 # Tests on a real node mostly wait, so it takes three workers to keep two cores busy.
+# Hundreds of them start gpudra, which under PYTHONDONTWRITEBYTECODE would be compiled each time.
 test: lint
+	$(BIN)/python -m compileall -q core adapters gpudra tests/support
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m 'not long' $(PYTEST_ARGS)
 
 test-unit: .venv/.dev
