@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from adapters.fake_gpu.mps import MemoryMpsDaemons
     from adapters.fake_gpu.mps_program import SimulatedMps
     from adapters.fake_gpu.processes import SimulatedProcesses
-    from adapters.fake_gpu.spec import GpuSpec
+    from adapters.fake_gpu.spec import GpuSpec, NodeSpec
     from adapters.mps.daemons import Supervision
     from adapters.mps.process import ControlProgram
     from adapters.mps.protocol import ControlDir, DriverLocation
@@ -88,6 +88,13 @@ def read_spec(spec: str) -> tuple["GpuSpec", ...]:
     from adapters.files.reader import read_one
 
     return read_custom_gpus(read_one(Path(spec)))
+
+
+def read_node_spec(spec: str) -> "NodeSpec":
+    """Return the node that a SPEC describes: its GPUs, and any labels, CPU and memory."""
+    from adapters.fake_gpu.spec import NodeSpec
+
+    return NodeSpec(read_spec(spec))
 
 
 def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:

@@ -6,8 +6,8 @@ A SPEC may instead name a file of custom GPUs, which custom.py reads.
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from adapters.fake_gpu.mig import with_partitions
 from adapters.fake_gpu.models import MODELS, Model
@@ -36,6 +36,21 @@ class GpuSpec:
     uuid: str | None = None
     minor: int | None = None
     clique: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """Describes the node that a SPEC asks for. Amounts are Kubernetes quantities, by resource name."""
+
+    gpus: tuple[GpuSpec, ...]
+    labels: Mapping[str, str] = field(default_factory=dict)
+    capacity: Mapping[str, str] = field(default_factory=dict)
+    allocatable: Mapping[str, str] = field(default_factory=dict)
+
+    def status(self) -> dict[str, dict[str, str]]:
+        """Return the Node's status, which is empty if the SPEC describes only GPUs."""
+        amounts = {"capacity": dict(self.capacity), "allocatable": dict(self.allocatable)}
+        return amounts if self.capacity else {}
 
 
 def names_a_file(spec: str) -> bool:

@@ -13,6 +13,7 @@ from core.model.document import Document
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.selector_cache import MemoizedSelectors
 from gpudra import container
+from gpudra.backends import read_node_spec
 from gpudra.controller.evictions import EmbeddedEvictions
 from gpudra.controller.rounds import EmbeddedController
 from gpudra.runtime import VirtualClock
@@ -41,7 +42,8 @@ class EmbeddedCluster:
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
         node = EmbeddedNode(settings, spec, self.cluster, self._build_services)
-        self.cluster.add_node(settings.node_name, node)
+        described = read_node_spec(spec)
+        self.cluster.add_node(settings.node_name, node, described.labels, described.status())
         self.nodes[settings.node_name] = node
         node.start_agent()
         return node

@@ -241,9 +241,8 @@ def _require_small_fleet(specs: Mapping[str, int], settings: Settings, control_p
         trial.settle()
         api = trial.cluster.api
         devices += copies * sum(len(it["spec"].get("devices") or ()) for it in stored(api, SLICE))
-        plugin_devices += copies * sum(
-            map(int, (dig(api.get(NODE, "trial"), "status", "capacity") or {}).values())
-        )
+        capacity = dig(api.get(NODE, "trial"), "status", "capacity") or {}
+        plugin_devices += copies * sum(int(count) for name, count in capacity.items() if "/" in name)
         _require_at_most(devices, MAX_DEVICES_IN_ALL, "DRA devices")
         _require_at_most(plugin_devices, MAX_UNITS_IN_ALL, "device-plugin devices")
 

@@ -1,7 +1,7 @@
 """Runs the parts of the in-memory cluster in rounds, until nothing more changes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, Json, Kind, dig, ref_of
 from adapters.k8s.memory.admission import Admission
@@ -48,9 +48,19 @@ class MemoryCluster:
         for kind in POD, CLAIM, SLICE, NODE:
             self.api.observe(kind, self._note_change)
 
-    def add_node(self, name: str, host: KubeletHost) -> None:
-        labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-        node = {"apiVersion": "v1", "kind": NODE.name, "metadata": {"name": name, "labels": labels}}
+    def add_node(
+        self,
+        name: str,
+        host: KubeletHost,
+        labels: Mapping[str, str] | None = None,
+        status: Json | None = None,
+    ) -> None:
+        """Add a node, which has these labels as well as those that every kubelet sets."""
+        usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+        metadata = {"name": name, "labels": {**usual, **(labels or {})}}
+        node: Json = {"apiVersion": "v1", "kind": NODE.name, "metadata": metadata}
+        if status:
+            node["status"] = status
         if fault := next(name_faults(node), None):
             raise BadInput(Code.BAD_FLAG, f"{name!r} is not a valid node name", fault.remedy)
         require_within_node_limit(len(self._kubelets) - len(self.recorded) + 1)
