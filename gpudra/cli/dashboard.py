@@ -4,38 +4,28 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from core.errors import BadInput, Code
-from core.model.config import MigPolicy
-from core.node.config_manager import ConfigFlags
-from gpudra.cli import options
+from gpudra.cli.flag_groups import AgentFlags, FleetFlags, with_flag_groups
 from gpudra.runtime import LogFormat, LogLevel, collect_seldom, in_bulk, start_logging
-from gpudra.settings import Settings
 
 if TYPE_CHECKING:
     from gpudra.dashboard.source import Source
     from gpudra.simulation.run import SimulationFlags
 
-_SIMULATION_FLAGS = (
-    "label",
-    "kube_version",
-    "config",
-    "default_config",
-    "api",
-    "mig",
-    "mig_layouts",
-    "strict_tuning",
-)
+_SIMULATION_FLAGS = ("label", "kube_version", *(flag.name for flag in fields(AgentFlags)))
 _BEYOND_LOOPBACK = (
     "gpudra: warning: the dashboard listens beyond loopback, and has no login or TLS. Anyone who can reach "
     "its port can read the fleet's nodes, pods and their use with your rights."
 )
 
 
+@with_flag_groups
 def dashboard(
     invocation: typer.Context,
     files: Annotated[
@@ -46,19 +36,9 @@ def dashboard(
         str,
         typer.Option(metavar="[HOST]:PORT", help="No HOST means loopback, and port 0 any free port."),
     ] = "127.0.0.1:8484",
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    nodes: options.SimulatedNodes = None,
-    label: options.NodeLabels = None,
-    fleet: options.FleetFiles = None,
-    cluster: options.CopyCluster = False,
-    kube_version: options.KubeVersion = None,
-    config: options.ConfigPath = None,
-    default_config: options.DefaultConfig = None,
-    api: options.ApiChoice = options.ApiFlag.AUTO,
-    mig: options.Mig = MigPolicy.STATIC,
-    mig_layouts: options.MigLayoutsPath = None,
-    strict_tuning: options.StrictTuning = False,
+    *,
+    fleet_flags: FleetFlags,
+    agent_flags: AgentFlags,
 ) -> None:
     """Serve a read-only web page of the fleet: GPUs, holders, use and waiting pods.
 
@@ -66,33 +46,12 @@ def dashboard(
     """
     from adapters.web.server import PageServer
     from gpudra.dashboard.main import serve_page
-    from gpudra.simulation.run import SimulationFlags
 
-    if files or nodes or fleet or cluster:
-        config_flags = ConfigFlags(api.serving_api, mig, default_config)
-        settings = Settings(
-            "",
-            strict_tuning=strict_tuning,
-            config_path=config,
-            config_flags=config_flags,
-            mig_layouts_path=mig_layouts,
-        )
-        opening = _simulated(
-            SimulationFlags(
-                files or (),
-                nodes or (),
-                fleet or (),
-                cluster,
-                kubeconfig,
-                context,
-                kube_version,
-                settings,
-                label or (),
-            )
-        )
+    if files or fleet_flags.nodes or fleet_flags.fleet or fleet_flags.cluster:
+        opening = _simulated(fleet_flags.simulating(files, agent_flags))
     else:
         _refuse_simulation_flags(invocation)
-        opening = _live(kubeconfig, context)
+        opening = _live(fleet_flags.kubeconfig, fleet_flags.context)
     with PageServer(listen) as server:
         if not server.is_on_loopback:
             print(_BEYOND_LOOPBACK, file=sys.stderr)
