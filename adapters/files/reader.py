@@ -1,12 +1,13 @@
 """Finds the files that a user named, and reads them within the limits on size."""
 
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 
 from adapters.files.yaml import AliasTally, apparent_values, decode_text, parse_documents
-from core.errors import BadInput, Code
+from core.errors import BadInput, Code, Problem
 from core.model.document import Document
 
 LARGEST_FILE_BYTES = 32 * 1024**2
@@ -16,10 +17,12 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _YAML_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be")
 
 
-def read_all(paths: Iterable[Path]) -> Iterator[Document]:
+def read_all(
+    paths: Iterable[Path], recursive: bool = False, repeated_keys: list[Problem] | None = None
+) -> Iterator[Document]:
     aliases = AliasTally()
-    for source, content in read_files(paths):
-        yield from parse_documents(content, source, aliases)
+    for source, content in read_files(paths, recursive):
+        yield from parse_documents(content, source, aliases, repeated_keys)
 
 
 def read_one(path: Path) -> Document:
@@ -30,9 +33,11 @@ def read_one(path: Path) -> Document:
     return documents[0] if documents else Document(str(path), None)
 
 
-def read_documents(path: Path, aliases: AliasTally | None = None) -> list[Document]:
+def read_documents(
+    path: Path, aliases: AliasTally | None = None, repeated_keys: list[Problem] | None = None
+) -> list[Document]:
     source, content = _named_content(path)
-    return parse_documents(content, source, aliases)
+    return parse_documents(content, source, aliases, repeated_keys)
 
 
 def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
@@ -41,18 +46,59 @@ def read_texts(paths: Iterable[Path]) -> Iterator[tuple[str, str]]:
         yield source, decode_text(content, source)
 
 
-def read_files(paths: Iterable[Path]) -> Iterator[tuple[str, bytes]]:
+def read_files(paths: Iterable[Path], recursive: bool = False) -> Iterator[tuple[str, bytes]]:
     """Yield each file's name and bytes.
 
     A directory stands for its YAML and JSON files, and `-` for standard input.
     """
     files = []
     for path in paths:
-        if not (found := _files_at(path)):
-            raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", "Name the files themselves")
+        if not (found := files_under(path) if recursive else _files_at(path)):
+            remedy = "Give -R to read its subdirectories" if skipped_directories([path]) else None
+            cause = f"{path} holds no YAML or JSON file"
+            raise BadInput(Code.BAD_FILE, cause, remedy or "Name the files themselves")
         files += found
     require_readable_together(files)
     yield from map(_named_content, files)
+
+
+def files_under(path: Path) -> list[Path]:
+    """Return the YAML and JSON files of a directory and of all its subdirectories."""
+    return [file for directory in _tree(path) for file in _files_at(directory)]
+
+
+def skipped_directories(paths: Sequence[Path]) -> list[Path]:
+    """Return the subdirectories that hold YAML or JSON files which these paths do not stand for."""
+    if not (subdirectories := [it for path in paths for it in _subdirectories(path)]):
+        return []
+    read = {os.path.realpath(file) for path in paths for file in _files_at(path)}
+    return [it for it in dict.fromkeys(subdirectories) if _holds_other_files(it, read)]
+
+
+def _holds_other_files(directory: Path, read: Set[str]) -> bool:
+    try:
+        return any(os.path.realpath(file) not in read for it in _tree(directory) for file in _files_at(it))
+    except BadInput:  # What cannot be listed may hold some.
+        return True
+
+
+def _tree(root: Path) -> Iterator[Path]:
+    """Yield a path and the directories under it, each once however many links lead to it."""
+    waiting, seen = [root], set()
+    while waiting:
+        if (real := os.path.realpath(path := waiting.pop())) not in seen:
+            seen.add(real)
+            yield path
+            waiting += reversed(_subdirectories(path))
+
+
+def _subdirectories(path: Path) -> list[Path]:
+    """Leave out hidden ones, such as `.git` and the `..data` of a mounted ConfigMap."""
+    try:
+        entries = path.iterdir() if str(path) != "-" and path.is_dir() else ()
+        return sorted(it for it in entries if not it.name.startswith(".") and it.is_dir())
+    except OSError as error:
+        raise _unreadable(path, error) from error
 
 
 def require_readable_together(files: Sequence[Path]) -> None:

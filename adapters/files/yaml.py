@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from core.errors import BadInput, Code, Location
+from core.errors import BadInput, Code, Location, Problem
 from core.model.document import Document, FieldLines, Outline
 
 DEEPEST_NESTING = 100
@@ -46,14 +46,23 @@ class AliasTally:
         self.values = 0
 
 
-def parse_documents(written: bytes | str, source: str, aliases: AliasTally | None = None) -> list[Document]:
-    """Return the documents that are not empty. The YAML library decodes a file's bytes itself."""
+def parse_documents(
+    written: bytes | str,
+    source: str,
+    aliases: AliasTally | None = None,
+    repeated_keys: list[Problem] | None = None,
+) -> list[Document]:
+    """Return the documents that are not empty. The YAML library decodes a file's bytes itself.
+
+    A key that appears twice is refused, unless it is in a manifest and `repeated_keys` is there to record it.
+    Then the last value counts, as it does for kubectl.
+    """
     content = written.encode(errors="surrogatepass") if isinstance(written, str) else written
     most_values = MAX_VALUES if apparent_values(content) <= MAX_VALUES else VALUES_ALWAYS_READ
     if most_values == MAX_VALUES:
         content = _without_json_tabs(content, source)
     try:
-        return _Builder(content, source, most_values, aliases or AliasTally()).documents()
+        return _Builder(content, source, most_values, aliases or AliasTally()).documents(repeated_keys)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, decode_text(content, source), source) from error
     except yaml.reader.ReaderError as error:
@@ -109,18 +118,30 @@ class _Builder:
         self._plain_scalars: dict[str, Any] = {}
         """This caches each plain scalar's value. Most recur, and resolving costs more than parsing."""
         self._keys: dict[str, str] = {}
+        self._repeats: list[tuple[str, int]] = []
+        """This holds each key that the current document repeats, with its line."""
         self._values = self._characters = self._deepest = 0
         self._aliased_values = self._aliased_characters = 0
 
-    def documents(self) -> list[Document]:
+    def documents(self, repeated_keys: list[Problem] | None) -> list[Document]:
         documents = []
         while event := self._next():
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors.clear()
                 data, outline = self._value(first := self._next(), _line_of(first.start_mark), 0)
+                self._report_repeats(repeated_keys if isinstance(data, dict) and "kind" in data else None)
                 if data is not None:
                     documents.append(Document(self._source, data, FieldLines(outline)))
         return documents
+
+    def _report_repeats(self, repeated_keys: list[Problem] | None) -> None:
+        for key, line in self._repeats:
+            if repeated_keys is None:
+                raise _repeated(self._source, line, key)
+            location = Location(self._source, line)
+            cause = f"{location}: the key {key!r:.80} appears twice, and its last value counts"
+            repeated_keys.append(Problem(Code.REPEATED_KEY, cause, "Remove one", location=location))
+        self._repeats.clear()
 
     def _value(self, event: Any, line: int, depth: int) -> tuple[Any, Outline]:
         """Read the value that begins with this event. `line` is that of its key, if it has one."""
@@ -172,11 +193,13 @@ class _Builder:
             key = self._keys.setdefault(event.value, event.value)
             if event.tag == _MERGE or (key == "<<" and event.implicit[0]):
                 merged += self._merged(*self._value(self._next(), line, depth), line)
-            elif key in fields:
-                remedy = "Remove one, or put --- between two documents"
-                raise _refusal(self._source, line, f"the key {key!r} appears twice", remedy)
-            else:
-                fields[key], outlines[key] = self._value(self._next(), line, depth)
+                continue
+            if key in fields:
+                # Two objects have run together, and the first would be lost.
+                if key == "kind" and "metadata" in fields and "apiVersion" in fields:
+                    raise _repeated(self._source, line, key)
+                self._repeats.append((key, line))
+            fields[key], outlines[key] = self._value(self._next(), line, depth)
         if not merged:
             return fields, outlines
         merged.append((fields, outlines))
@@ -309,6 +332,12 @@ def _line_of(mark: Any) -> int:
     return int(mark.line) + 1 if mark else 1
 
 
+def _repeated(source: str, line: int, key: str) -> BadInput:
+    return _refusal(
+        source, line, f"the key {key!r} appears twice", "Remove one, or put --- between two documents"
+    )
+
+
 def _too_deep(source: str, line: int) -> BadInput:
     return _refusal(source, line, f"it is nested more than {DEEPEST_NESTING} deep", "Flatten it")
 
@@ -363,6 +392,7 @@ def leading_comments(text: str) -> str:
 
 def _parses_alone(piece: str, document: Document) -> bool:
     try:
-        return [each.data for each in parse_documents(f"---\n{piece}", document.source)] == [document.data]
+        alone = parse_documents(f"---\n{piece}", document.source, repeated_keys=[])
+        return [each.data for each in alone] == [document.data]
     except BadInput:
         return False

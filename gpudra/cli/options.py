@@ -127,6 +127,7 @@ FleetFiles = Annotated[
     list[Path] | None,
     Option(metavar="FILE", help="A real fleet, as saved by `kubectl get -o yaml`; repeat for more."),
 ]
+Recursive = Annotated[bool, Option("--recursive", "-R", help="Also read the subdirectories of a directory.")]
 CopyCluster = Annotated[bool, Option("--cluster", help="Read a real fleet from its cluster.")]
 KubeVersion = Annotated[
     str | None,

@@ -7,13 +7,10 @@ from itertools import filterfalse
 from pathlib import Path
 
 from adapters.files.mig_layouts.file import MigPartedFile
-from adapters.files.reader import read_all
 from adapters.k8s.api import NODE
-from adapters.k8s.memory.admission import objects_in
 from adapters.k8s.memory.control_plane import parse_version
 from core.errors import BadInput, Code
 from core.model.config import ServingApi
-from core.model.document import Document
 from core.model.releases import Release
 from gpudra.settings import Settings
 from gpudra.simulation.cluster import EmbeddedCluster
@@ -26,8 +23,7 @@ from gpudra.simulation.fleet import (
     new_cluster,
     on_fleets_release,
 )
-from gpudra.validation.fake_load import fake_load_notes
-from gpudra.validation.manifests import modernized
+from gpudra.simulation.manifests import Manifests, read_manifests
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,7 @@ class SimulationFlags:
     kube_version: str | None
     settings: Settings
     labels: Sequence[str] = ()
+    recursive: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class Simulation:
     skipped_kinds: Counter[str]
     """This counts the objects of each kind that has no bearing on GPUs."""
     notes: Sequence[str]
+    manifests: Manifests
 
 
 def run_simulation(flags: SimulationFlags) -> Simulation:
@@ -59,7 +57,8 @@ def run_simulation(flags: SimulationFlags) -> Simulation:
         raise BadInput(Code.BAD_FLAG, "--context is only for --cluster", "Add --cluster")
     _require_usable_layouts(flags.settings)
     version = None if flags.kube_version is None else parse_version(flags.kube_version)
-    documents = _manifests(flags.files) if flags.files else []
+    manifests = read_manifests(flags.files, flags.recursive) if flags.files else Manifests()
+    documents = manifests.documents
     copy = copy_files(flags.fleet) if flags.fleet else FleetCopy()
     if flags.cluster:
         copy = copy_cluster(flags.kubeconfig, flags.context)
@@ -75,7 +74,7 @@ def run_simulation(flags: SimulationFlags) -> Simulation:
 
     (embedded, skipped_kinds), notes = (run(version), []) if version else on_fleets_release(copy, run)
     return Simulation(
-        embedded, copy.skipped_kinds + skipped_kinds, [*copy.notes, *notes, *fake_load_notes(documents)]
+        embedded, copy.skipped_kinds + skipped_kinds, [*copy.notes, *notes, *manifests.notes], manifests
     )
 
 
@@ -84,11 +83,3 @@ def _require_usable_layouts(settings: Settings) -> None:
     if unused := settings.unused_layouts:
         raise BadInput(Code.BAD_FLAG, unused.cause, unused.remedy)
     MigPartedFile(settings.mig_layouts_path).load()
-
-
-def _manifests(files: Sequence[Path]) -> list[Document]:
-    if documents := list(objects_in(modernized(read_all(files)))):
-        return documents
-    # The command that feeds a pipe may have failed, which must not look like success.
-    cause = f"There is no manifest in {', '.join(map(str, files))}"
-    raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")

@@ -1,6 +1,7 @@
 """Applies manifests to the in-memory cluster, and refuses what a real API server would refuse."""
 
 import difflib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
@@ -48,7 +49,7 @@ from adapters.k8s.memory.workloads import (
     spec_path,
     wanted_pods,
 )
-from core.errors import Code, Problem, Refusal
+from core.errors import BadInput, Code, Problem, Refusal
 from core.model.document import Document, FieldError, FieldPath
 from core.model.resource_slice import Feature
 from core.text import release_name
@@ -197,6 +198,14 @@ def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
             yield document
 
 
+def is_built_in(document: Document) -> bool:
+    """Return whether admission knows the object's kind, and so will store it or refuse it."""
+    try:
+        return _kind_of(document) is not None
+    except BadInput:
+        return True
+
+
 def containers_in(body: Json) -> Iterator[tuple[FieldPath, Json]]:
     """Yield each container of an admitted pod or workload, with its path."""
     if (kind := _BY_NAME[body["kind"]]) is POD or kind in WORKLOADS:
@@ -235,7 +244,7 @@ def _kind_of(document: Document) -> Kind | None:
 def _intended_kind(name: str, group: str) -> str | None:
     """Return the kind that `name` misspells, if any. No other real kind of these groups is this close."""
     ours = {kind.name.lower(): kind.name for kind in _KINDS if kind.group == group}
-    alike = difflib.get_close_matches(name.lower(), ours, 1, cutoff=0.85)
+    alike = difflib.get_close_matches(unicodedata.normalize("NFKC", name).lower(), ours, 1, cutoff=0.85)
     return ours[alike[0]] if alike and not name.endswith("List") else None
 
 
