@@ -4,7 +4,6 @@ A report has no heartbeat, and an agent need not run in a pod. So a report is tr
 has stopped, or there is no pod and the cluster shows none of the GPUs that the report claims to offer.
 """
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from core.errors import Code, Problem
 from core.model.config import ServingApi, Sharing
 from core.model.node_status import GpuReport, NodeReport, PartitionReport, Readiness
 from core.model.resource_slice import DRIVER_NAME, TaintRule, gpu_name_of, replica_name, without_replica
+from core.model.resources import is_gpu_resource
 from core.node.config_manager import CONFIG_LABEL
 
 _AGENT_LABEL = "gpudra.dev/agent"
@@ -24,8 +24,6 @@ _GPU_LABELS = {
     "feature.node.kubernetes.io/pci-0302_10de.present": "true",
     "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
 }
-# NVIDIA's network adapters are offered under the same domain as its GPUs.
-_NETWORK_RESOURCE = re.compile("hostdev|rdma|roce|sriov|mlnx|infiniband|bf_")
 
 NODE_NOT_READY = Problem(
     Code.NODE_NOT_READY,
@@ -37,10 +35,6 @@ NODE_NOT_READY = Problem(
 def hardware_label(node: NodeSnapshot) -> str | None:
     """Return a label that says that the node has an NVIDIA GPU, if there is one."""
     return next((name for name, value in _GPU_LABELS.items() if node.labels.get(name) == value), None)
-
-
-def is_gpu_resource(name: str) -> bool:
-    return name.startswith("nvidia.com/") and not _NETWORK_RESOURCE.search(name)
 
 
 def gpu_resources(node: NodeSnapshot) -> dict[str, int]:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from adapters.k8s.memory.control_plane import (
     parse_version,
     stored,
 )
+from adapters.k8s.memory.validation.compute import node_amount_faults
 from adapters.k8s.memory.validation.fields import taint_faults
 from adapters.k8s.memory.validation.schema import shape_faults
 from adapters.k8s.memory.workloads import require_within_limits, require_within_node_limit, spec_of
@@ -29,6 +31,7 @@ from core.errors import BadInput, Code
 from core.model.config import MigPolicy
 from core.model.document import Document, FieldError
 from core.model.releases import NEWEST, Release, release
+from core.model.resources import is_gpu_resource
 from core.text import release_name
 from gpudra.backends import read_spec, spec_of_node
 from gpudra.settings import Settings
@@ -192,7 +195,7 @@ def _parse_node_flag(flag: str, position: int) -> tuple[str, list[str], str]:
 def _name(document: Document) -> str:
     """Return a Node manifest's name, or raise BadInput for any fault in the manifest."""
     node: Json = document.data
-    fault = next(shape_faults(node), None) or next(taint_faults(node), None)
+    fault = next(shape_faults(node), None) or next(chain(taint_faults(node), node_amount_faults(node)), None)
     if fault or not (name := dig(node, "metadata", "name")):
         raise document.refusal(
             Code.BAD_MANIFEST, fault or FieldError(("metadata", "name"), "is missing", "Add it")
@@ -220,7 +223,22 @@ def _node_patch(node: Json) -> Json:
     return {
         "metadata": {"labels": node["metadata"].get("labels") or {}},
         "spec": {name: spec[name] for name in ("taints", "unschedulable") if name in spec},
+        "status": _stated_amounts(node.get("status") or {}),
     }
+
+
+def _stated_amounts(status: Json) -> Json:
+    """Return a Node's capacity and allocatable, each filled in from the other. Its SPEC decides its GPUs."""
+    capacity, allocatable = (
+        {
+            name: str(amount or 0)
+            for name, amount in (status.get(part) or {}).items()
+            if not is_gpu_resource(name)
+        }
+        for part in ("capacity", "allocatable")
+    )
+    amounts = {"capacity": allocatable | capacity, "allocatable": capacity | allocatable}
+    return amounts if capacity or allocatable else {}
 
 
 def _require_small_fleet(specs: Mapping[str, int], settings: Settings, control_plane: ControlPlane) -> None:

@@ -31,7 +31,7 @@ from gpudra.simulation.node import EmbeddedNode
 
 Report = dict[str, Any]
 
-_NOT_MODELLED = ("CPU and memory", "volumes and ports", "quotas", "preemption", "pods that end")
+_NOT_MODELLED = ("volumes and ports", "quotas", "preemption", "pods that end")
 _REAL_FLEET_NOTE = (
     "No agent runs on the nodes of a real fleet, so their pods are placed, and assumed to start"
 )

@@ -9,6 +9,7 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_claim_spec
 from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended_requests, pods_of
 from adapters.k8s.codecs.closed_claims import decode_shared_claim
+from adapters.k8s.codecs.compute import is_extended, node_compute, pod_compute
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.resource_slices import decode_taint
 from core.errors import Code, Refusal, refusal
@@ -67,10 +68,10 @@ def pod_extended_resources(pod: Json) -> dict[str, int]:
 
 
 def decode_resource_use(pod: Json) -> PodResourceUse:
-    """Return the pod's extended resources, divided into those from the node and those through DRA."""
+    """Return what the pod takes, with its extended resources divided between its node and DRA."""
     asked = pod_extended_resources(pod)
     through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
-    return PodResourceUse(asked, through_dra)
+    return PodResourceUse(asked, through_dra, compute=pod_compute(pod))
 
 
 def _container_limits(pod: Json) -> Iterator[ContainerLimits]:
@@ -118,7 +119,7 @@ def _extended(amounts: Json | None) -> dict[str, Fraction]:
     return {
         resource: _parse_cached(str(amount or 0))
         for resource, amount in (amounts or {}).items()
-        if ("/" in resource and "kubernetes.io/" not in resource) or resource.startswith(CLASS_PREFIX)
+        if is_extended(resource)
     }
 
 
@@ -172,6 +173,7 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
         decode_tolerations(spec),
         tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in claim_selectors if selector),
         tuple(_container_limits(pod)) if resources else (),
+        tuple(pod_compute(pod).items()),
     )
 
 
@@ -192,6 +194,7 @@ def decode_node_info(
         [pool.with_taint_rules(rules) for pool in pools],
         read_report(node),
         rules,
+        node_compute(node),
     )
 
 

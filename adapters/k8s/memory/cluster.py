@@ -8,6 +8,7 @@ from adapters.k8s.memory.admission import Admission
 from adapters.k8s.memory.control_plane import ControlPlane, stored
 from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.kubelet import DeviceManager, Kubelet, KubeletHost
+from adapters.k8s.memory.pinned_pods import PinnedPods
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.scheduler import Scheduler
 from adapters.k8s.memory.validation.manifests import CheckSelector, name_faults
@@ -39,6 +40,7 @@ class MemoryCluster:
         self._admission = Admission(self.api, check_selector, simulating=True)
         self._controllers = Controllers(self.api)
         self.scheduler = Scheduler(self.api, allocator)
+        self._pinned_pods = PinnedPods(self.api, self.scheduler.node_infos)
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
         self.recorded: dict[str, RecordedHost] = {}
@@ -143,6 +145,7 @@ class MemoryCluster:
 
     def _run_round(self) -> None:
         self._controllers.run()
+        self._pinned_pods.run()
         self.scheduler.run()
         for kubelet in self._kubelets.values():
             kubelet.run()

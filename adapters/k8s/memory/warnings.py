@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names
+from adapters.k8s.codecs.compute import node_compute, pod_compute
 from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
@@ -12,6 +13,7 @@ from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.workloads import endless_init_container
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
+from core.scheduling.filter.requirements import PODS
 from core.text import release_name
 
 _UNSIMULATED_POD_FIELDS = (
@@ -48,6 +50,7 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
         for field in (field for field in _UNSIMULATED_POD_FIELDS if dig(pod["spec"], *field.split("."))):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
+    notes += _unchecked_requests(api)
     if stuck := next(filter(endless_init_container, api.find(POD)), None):
         notes.append(
             f"An init container that runs `sleep`, as in pod {ref_of(stuck)}, is assumed to never end"
@@ -58,6 +61,19 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
         for rule, pod in evicted.items()
     )
     return notes
+
+
+def _unchecked_requests(api: MemoryApi) -> Iterator[str]:
+    """Yield a note if a pod was placed on a node that does not state a resource that the pod requests."""
+    stated = {ref_of(node).name: {PODS, *node_compute(node)} for node in api.find(NODE)}
+    for pod in api.find(POD):
+        node = pod["spec"].get("nodeName")
+        if node in stated and (unchecked := sorted(pod_compute(pod).keys() - stated[node])):
+            yield (
+                f"Requests for {' and '.join(unchecked)}, as in pod {ref_of(pod)}, are not checked on a node "
+                f"that states none, such as {node}. Give it `status.allocatable` in a Node manifest"
+            )
+            return
 
 
 def _unknown_requests(pod: Json, store: MemoryApi) -> Iterator[str]:

@@ -141,7 +141,11 @@ def set_status(store: MemoryApi, pod: Json, phase: str, why: Problem | None = No
 
 def reject(store: MemoryApi, pod: Json, why: Problem) -> None:
     """Fail the pod, as a kubelet does when it cannot allocate the pod's devices."""
-    _write_status(store, pod, "Failed", "UnexpectedAdmissionError", f"Allocate failed due to {why}")
+    fail(store, pod, "UnexpectedAdmissionError", f"Allocate failed due to {why}")
+
+
+def fail(store: MemoryApi, pod: Json, reason: str, message: str) -> None:
+    _write_status(store, pod, "Failed", reason, message)
 
 
 def _write_status(store: MemoryApi, pod: Json, phase: str, reason: str | None, message: str | None) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from adapters.k8s.api import CLAIM, POD, Api, Json, Kind, NotFound, dig, ref_of
 from adapters.k8s.codecs.pods import claims_of, decode_requirements, pod_extended_resources
-from core.diagnostics.nodes import is_gpu_resource
 from core.errors import GpudraError
+from core.model.resources import is_gpu_resource
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 
 

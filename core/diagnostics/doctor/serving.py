@@ -12,12 +12,13 @@ from core.diagnostics.doctor.findings import (
     skipped,
     warning,
 )
-from core.diagnostics.nodes import is_gpu_resource, offered_resources, plugin_devices, serving_apis
+from core.diagnostics.nodes import offered_resources, plugin_devices, serving_apis
 from core.diagnostics.snapshot import ApiServerInfo, FleetSnapshot, NodeSnapshot, SnapshotListKind
 from core.errors import BadInput, Code, Problem
 from core.model.config import GPU_RESOURCE, ServingApi
 from core.model.releases import GATES, NEWEST, release
 from core.model.resource_slice import DRIVER_NAME, Feature
+from core.model.resources import is_gpu_resource
 from core.ports.selectors import Selectors
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ExtendedResourceClasses
 from core.text import NO_REPORTS, some_of

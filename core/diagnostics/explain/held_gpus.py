@@ -15,7 +15,6 @@ from core.diagnostics.explain.cluster import ClaimedDeviceStatus, ClusterReader,
 from core.diagnostics.explain.eviction import eviction_outlook
 from core.diagnostics.explain.health import NodeEvidence, read_evidence
 from core.diagnostics.explain.rights import Readable
-from core.diagnostics.nodes import is_gpu_resource
 from core.diagnostics.snapshot import DeviceAllocation
 from core.diagnostics.status import fleet_status
 from core.errors import Code, Problem
@@ -30,6 +29,7 @@ from core.model.node_status import (
     merge_by_claim,
 )
 from core.model.resource_slice import gpu_name_of, without_replica
+from core.model.resources import is_gpu_resource
 
 # An agent sends a pod these Events only about a GPU that the pod holds.
 _FAULT_EVENTS = frozenset({Code.GPU_XID, Code.GPU_NEEDS_RESET, Code.GPU_WORN_OUT, Code.GPU_LOST})

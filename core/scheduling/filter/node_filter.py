@@ -24,7 +24,7 @@ from core.scheduling.filter.requirements import (
     named_nodes,
     taint_rejection,
 )
-from core.scheduling.filter.resource_reasons import resource_rejection
+from core.scheduling.filter.resource_reasons import gpu_resources, resource_rejection
 from core.scheduling.filter.scheduler_mismatch import SchedulerEvidence, gather_evidence
 from core.text import first_few
 
@@ -158,7 +158,7 @@ def _distance(requirements: PodRequirements, node_info: NodeInfo, group: Rejecte
     A node that need only be waited for is close, and one that has no GPUs or that the pod excludes is
     farthest. A search that was given up comes before all, so that the answer is never taken for a plain no.
     """
-    has_gpus = any(node_info.capacity.values()) or any(pool.devices for pool in node_info.pools)
+    has_gpus = bool(gpu_resources(node_info)) or any(pool.devices for pool in node_info.pools)
     return (
         not group.is_given_up,
         affinity_rejection(requirements, node_info) is not None,

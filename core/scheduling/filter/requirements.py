@@ -16,8 +16,8 @@ from core.scheduling.allocator.shortage import with_claim_names
 NODE_NAME = "metadata.name"
 """This is the one field that a node selector term can match. Every other key is a label."""
 
-CPU, MEMORY = "cpu", "memory"
-"""CPU is counted in millicores, and memory in bytes."""
+CPU, MEMORY, PODS = "cpu", "memory", "pods"
+"""CPU is counted in millicores, and memory in bytes. Each pod takes one of a node's `pods`."""
 
 _WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
 

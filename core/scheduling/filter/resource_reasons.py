@@ -11,6 +11,7 @@ from core.model.config import ServingApi
 from core.model.node_status import GpuReport, NodeReport, Readiness
 from core.model.releases import EMPTY_RESOURCE_HIDES_DRA, GATES, Release
 from core.model.resource_slice import DRIVER_NAME, Feature
+from core.model.resources import is_gpu_resource
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN, ExtendedResourceClasses
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection, PodRequirements
 from core.text import counted, first_few, release_name
@@ -50,7 +51,7 @@ def resource_rejection(
             return _lacks(resource, node_info, classes, release)
         facts = (*_holders(resource, node_info), *_partitions(resource, node_info))
         shortage = NodeRejection(_shortage(resource, count, node_info), facts)
-        if not resource.startswith(_NVIDIA_PREFIX):
+        if not is_gpu_resource(resource):
             return shortage
         relevant = _with_gpus_for(resource, node_info)
         if classes.class_of(resource) and _dra_may_give(resource, node_info):
@@ -68,7 +69,7 @@ def _dra_may_give(resource: str, node_info: NodeInfo) -> bool:
 
 
 def _may_serve(resource: str, node_info: NodeInfo) -> bool:
-    if resource.startswith(_NVIDIA_PREFIX):
+    if is_gpu_resource(resource):
         return has_dra_gpus(node_info)
     return resource.startswith(CLASS_PREFIX) or any(pool.devices for pool in node_info.pools)
 
@@ -84,6 +85,9 @@ def _shortage(resource: str, count: int, node_info: NodeInfo) -> Problem:
     cause = f"The pod asks for {count} {resource}, and it has {capacity}" + (detail and f", with {detail}")
     if count > capacity:
         return Problem(Code.NO_DEVICES_FIT, cause, f"Ask for at most {capacity}, or add a larger node")
+    if not is_gpu_resource(resource):
+        remedy = f"Wait for a pod to end, or add a node that has {resource}"
+        return Problem(Code.NO_DEVICES_FIT, cause, remedy, transient=count <= healthy)
     if count > healthy:
         return Problem(Code.NO_DEVICES_FIT, cause, "Check the node's GPUs, and that its agent runs")
     return Problem(
@@ -153,7 +157,7 @@ def _lacks(
     lack = f"It has no {resource}"
     if resource.startswith(CLASS_PREFIX):
         return _no_such_class(resource, classes, release)
-    if not resource.startswith(_NVIDIA_PREFIX):
+    if not is_gpu_resource(resource):
         return NodeRejection(Problem(Code.NO_NODE_FITS, lack, f"Add a node that has {resource}"))
     if offered := gpu_resources(node_info):
         cause = f"{lack}, only " + " and ".join(f"{node_info.capacity[name]} {name}" for name in offered)
@@ -243,9 +247,7 @@ def setting_for(serving_api: ServingApi) -> str:
 
 
 def gpu_resources(node_info: NodeInfo) -> list[str]:
-    return sorted(
-        name for name, count in node_info.capacity.items() if name.startswith(_NVIDIA_PREFIX) and count
-    )
+    return sorted(name for name, count in node_info.capacity.items() if is_gpu_resource(name) and count)
 
 
 def has_dra_gpus(node_info: NodeInfo) -> bool:

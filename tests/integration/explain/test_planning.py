@@ -82,7 +82,7 @@ def test_many_pods_are_told_by_workload_and_their_reason_once(simulate):
     lines = [" ".join(line.split()) for line in text.splitlines()]
 
     assert (lines[1], lines[3]) == ("default/w 10 50 0 5 10", "default/w-10 and 49 more")
-    assert lines[-2].startswith("Not modelled: CPU and memory")
+    assert lines[-2].startswith("Not modelled: volumes and ports")
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence, Set
 
 from adapters.k8s.api import Json, dig
 from adapters.k8s.codecs.pods import resource_faults
+from adapters.k8s.memory.validation.compute import compute_faults
 from adapters.k8s.memory.validation.fields import (
     ATTRIBUTE_NAME,
     DRIVER,
@@ -147,6 +148,7 @@ def pod_faults(spec: Json, path: FieldPath) -> Faults:
                 if use["name"] not in names:
                     where = (*path, section, index, "resources", "claims")
                     yield _no_such(where, "entry of resourceClaims", use["name"], names)
+    yield from compute_faults(spec, path)
 
 
 def _resource_name_faults(container: Json, path: FieldPath) -> Faults:
