@@ -12,6 +12,7 @@ from core.errors import Problem
 from core.scheduling.filter.node_filter import FilterResult, RejectedNodes
 from core.text import counted, first_few
 from gpudra.views.explain_gpus import gpu_json, gpu_lines
+from gpudra.views.moves import advice_json, advice_lines
 from gpudra.views.terminal import hanging, joined, problem_json, styled
 
 _MAX_GROUPS = 10
@@ -40,6 +41,7 @@ def report_on(explanation: Explanation) -> dict[str, Any]:
             }
             for group in filter_result.groups
         ],
+        "advice": status.advice and advice_json(status.advice),
         "claimFaults": list(map(problem_json, status.claim_faults)),
         # Pods that share a claim each have its GPUs, with one another as neighbours.
         "gpus": [gpu_json(gpu) for each in (explanation, *explanation.pods) for gpu in each.gpus.named],
@@ -83,6 +85,8 @@ def _reasons(status: SchedulingStatus) -> Iterator[Text]:
         yield from _block(group.problem, f" on {first_few(group.nodes, _MAX_NODES)}", *_facts(group))
     if unshown := sum(len(group.nodes) for group in groups[_MAX_GROUPS:]):
         yield from (joined(), joined(f"Other reasons rule out {counted(unshown, 'more node')}: see -o json."))
+    if status.advice:
+        yield from (joined(), *advice_lines("The free GPUs are fragmented. It", advice_json(status.advice)))
 
 
 def _gpus(gpus: HeldGpus) -> Iterator[Text]:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from core.errors import Problem
 from core.model.node_status import Holder
 from core.model.repair import Intervention, RepairReport
+from core.planning.moves import MoveAdvice
 from core.scheduling.filter.node_filter import FilterResult
 
 
@@ -31,6 +32,7 @@ class SchedulingStatus:
     """Nothing that could be read rules these nodes out, which does not show that it fits on them."""
     claim_faults: tuple[Problem, ...] = ()
     """These would stop one of its claims on any node."""
+    advice: MoveAdvice | None = None
 
 
 class HeldGpuHealth(StrEnum):

@@ -17,6 +17,7 @@ from core.model.claim import AllocatedDevice, ObjectRef
 from core.model.claim_spec import ClaimSpec, DeviceClass
 from core.model.releases import Release
 from core.model.resource_slice import TaintRule
+from core.planning.moves import MovablePod
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
@@ -150,6 +151,9 @@ class ClusterLists(Protocol):
 
     def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
         """Return each node by name, with its devices under these rules and with its pods."""
+
+    def movable_pods(self, node_info: NodeInfo) -> Sequence[MovablePod]:
+        """Return those of the node's pods that could be moved. It needs all pods and claims to be read."""
 
 
 class ClusterReader(Protocol):

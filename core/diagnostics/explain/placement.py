@@ -16,11 +16,13 @@ from core.errors import Code, Problem, Refusal
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
 from core.model.releases import Release, default_features
 from core.model.resource_slice import Feature, TaintRule, Toleration
+from core.planning.moves import MoveAdvice, MoveAdvisor, may_be_fragmented
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.node_filter import FilterResult, NodeFilter
 from core.scheduling.filter.requirements import PodRequirements
 from core.scheduling.filter.scheduler_mismatch import why_not_scheduled
+from core.scheduling.trial_fleet import TrialFleet
 from core.text import count_nodes, first_few
 
 _MAX_NAMED = 3
@@ -62,6 +64,7 @@ class PlacementCheck:
         self._allocator = allocator
         self._lists = cluster.lists()
         self._trials: dict[tuple[PodRequirements, bool], _NodeTrial] = {}
+        self._advised: dict[PodRequirements, MoveAdvice | None] = {}
 
     def pod(self, pod: ExplainedPod) -> SchedulingStatus:
         if gates := pod.scheduling_gates:
@@ -79,7 +82,10 @@ class PlacementCheck:
             trial = self._trial(requirements, has_unread_claims)
         except Refusal as refusal:
             return SchedulingStatus("is Pending", problem=refusal.problem)
-        return _with_faults(_status("is Pending", trial, why_not), pod.claims(), trial)
+        status = _status("is Pending", trial, why_not)
+        if trial.found and not (trial.found.fitting or trial.undecided or has_unread_claims):
+            status = replace(status, advice=self._advice(requirements.nameless(), trial.found))
+        return _with_faults(status, pod.claims(), trial)
 
     def claim(self, claim: ExplainedClaim) -> SchedulingStatus:
         # Node taints are ignored, since the pod that uses the claim may tolerate them.
@@ -94,6 +100,29 @@ class PlacementCheck:
         if not claim.is_immediate and (trial.found is None or trial.undecided):
             status = replace(status, problem=_NO_POD)
         return _with_faults(status, [claim], trial)
+
+    def _advise(self, requirements: PodRequirements, found: FilterResult) -> MoveAdvice | None:
+        """Find pods to move, for a user who may see every pod and claim. A full fleet needs no more lists."""
+        if self._cluster.rights.denied - {Readable.EVENTS} or not any(
+            group.problem.transient for group in found.groups
+        ):
+            return None
+        rules = self._lists.read_taint_rules()[0] if self._lists.has_slices() else ()
+        if not may_be_fragmented(requirements, self._lists.node_infos(rules).values(), self._lists.usage()):
+            return None
+        if self._lists.read_allowed(list(ExplainListKind)):
+            return None
+        node_infos = self._lists.node_infos(rules)
+        node_filter = node_filter_over(self._lists, self._allocator, self._cluster.release())
+        fleet = TrialFleet(node_filter, node_infos.values())
+        return MoveAdvisor(fleet, lambda node: self._lists.movable_pods(node_infos[node])).advise(
+            requirements
+        )
+
+    def _advice(self, requirements: PodRequirements, found: FilterResult) -> MoveAdvice | None:
+        if requirements not in self._advised:
+            self._advised[requirements] = self._advise(requirements, found)
+        return self._advised[requirements]
 
     def _trial(self, requirements: PodRequirements, has_unread_claims: bool) -> _NodeTrial:
         if (key := (requirements, has_unread_claims)) not in self._trials:

@@ -9,6 +9,7 @@ from functools import partial
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Api, Json, Kind, ref_of
 from adapters.k8s.codecs.claim_specs import decode_class
 from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.movable_pods import decode_movable_pod
 from adapters.k8s.codecs.pods import decode_holder, decode_node_info, decode_resource_use, occupied_node
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.readers.explain.access import NamespaceAccess, find_if_served, unless_forbidden
@@ -18,6 +19,7 @@ from core.errors import Code, Problem
 from core.model.claim_spec import DeviceClass
 from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import TaintRule
+from core.planning.moves import MovablePod
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
 from core.scheduling.filter.requirements import NodeInfo, PodResourceUse
@@ -97,6 +99,13 @@ class ApiClusterLists:
         if (key := tuple(rules)) not in self._decoded_nodes:
             self._decoded_nodes[key] = self._decode_nodes(rules)
         return self._decoded_nodes[key]
+
+    def movable_pods(self, node_info: NodeInfo) -> Sequence[MovablePod]:
+        def lookup(kind: Kind, name: str, namespace: str) -> Json | None:
+            return self._bodies[kind].get(f"{namespace}/{name}")
+
+        pods = (decode_movable_pod(self._bodies[POD][key], key, lookup) for key in node_info.pod_resources)
+        return list(filter(None, pods))
 
     def _keep(self, kind: Kind, bodies: Iterable[Json]) -> None:
         self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
