@@ -28,7 +28,8 @@ class TrialFleet:
     """Holds nodes and their pods. It changes the `usage` of the filter that it is given."""
 
     def __init__(self, node_filter: NodeFilter, node_infos: Iterable[NodeInfo] = ()) -> None:
-        self.node_filter = node_filter
+        # The claims that it makes up have no holder that a reason could name.
+        self.node_filter = replace(node_filter, holder_of=lambda _: None)
         self.nodes: dict[str, CountedNodeInfo] = {}
         for node_info in node_infos:
             self.add_node(node_info)
