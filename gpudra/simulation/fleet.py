@@ -140,7 +140,7 @@ def new_cluster(
     """
     groups, specs = [], list[tuple[str, str]]()
     for position, flag in enumerate(flags, start=1):
-        group, names, spec = _parse_node_flag(flag, position)
+        group, names, spec = parse_node_flag(flag, position)
         groups.append((group, names))
         specs += ((name, spec) for name in names)
         require_within_node_limit(len(specs))
@@ -173,7 +173,7 @@ def new_cluster(
     return embedded
 
 
-def _parse_node_flag(flag: str, position: int) -> tuple[str, list[str], str]:
+def parse_node_flag(flag: str, position: int) -> tuple[str, list[str], str]:
     """Parse a --node flag into the group's name, its nodes' names and their SPEC.
 
     The SPEC may have an equals sign of its own, in `@mig=`.
