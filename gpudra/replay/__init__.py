@@ -1,0 +1,1 @@
+"""Builds the fleet that `gpudra replay` plays a history through, and runs it."""
