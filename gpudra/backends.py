@@ -79,32 +79,27 @@ def simulated_processes(machine: "SimulatedMachine") -> "SimulatedProcesses":
 
 
 def read_spec(spec: str) -> tuple["GpuSpec", ...]:
-    """Return the GPUs that a SPEC describes. It may be the path of a YAML file of custom GPUs."""
-    from adapters.fake_gpu.spec import names_a_file, parse_spec
-
-    if not names_a_file(spec):
-        return parse_spec(spec)
-    from adapters.fake_gpu.custom import read_custom_gpus
-    from adapters.files.reader import read_one
-
-    return read_custom_gpus(read_one(Path(spec)))
+    """Return the GPUs that a SPEC describes."""
+    return read_node_spec(spec).gpus
 
 
 def read_node_spec(spec: str) -> "NodeSpec":
-    """Return the node that a SPEC describes: its GPUs, and any labels, CPU and memory."""
-    from adapters.fake_gpu.spec import NodeSpec
+    """Return a SPEC's GPUs, and any labels, CPU and memory. It may be the path of a file of custom GPUs."""
+    from adapters.fake_gpu.spec import names_a_file, parse_node_spec
 
-    return NodeSpec(read_spec(spec))
+    if not names_a_file(spec):
+        return parse_node_spec(spec)
+    from adapters.fake_gpu.custom import read_custom_node
+    from adapters.files.reader import read_one
+
+    return read_custom_node(read_one(Path(spec)))
 
 
 def spec_of_node(labels: Mapping[str, str], annotations: Mapping[str, str]) -> str | None:
-    """Return the SPEC of simulated GPUs in a Node's annotation or label, if it has one.
+    """Return the SPEC of simulated GPUs in a Node's annotation or label, if it has one."""
+    from adapters.fake_gpu.spec import parse_spec, spec_in_label
 
-    A label's value cannot hold `:` or `,`, so there they are written `.` and `_`.
-    """
-    from adapters.fake_gpu.spec import parse_spec
-
-    spec = annotations.get(_SPEC_KEY) or labels.get(_SPEC_KEY, "").replace(".", ":").replace("_", ",")
+    spec = annotations.get(_SPEC_KEY) or spec_in_label(labels.get(_SPEC_KEY, ""))
     try:
         if spec:
             parse_spec(spec)  # Never a path: whoever edits a Node may not read the agent's files.

@@ -1,18 +1,19 @@
-"""Reads a file of custom GPUs. docs/guides/simulation.md gives the format."""
+"""Reads a file of custom GPUs. docs/reference/simulated-gpus.md gives the format."""
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
 from pydantic.alias_generators import to_camel
 
 from adapters.fake_gpu.models import Model
-from adapters.fake_gpu.spec import GpuSpec, lay_out, model_named, repeat
+from adapters.fake_gpu.spec import GpuSpec, NodeSpec, lay_out, model_named, repeat
 from core.errors import BadInput, Code
 from core.model.document import Document, FieldError, FieldPath, schema_fault
+from core.model.quantity import MEBIBYTE, parse_quantity
 
 
 def _matching(pattern: str, in_words: str) -> AfterValidator:
@@ -24,10 +25,28 @@ def _matching(pattern: str, in_words: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _quantity_above(least: int, in_words: str) -> PlainValidator:
+    def check(value: object) -> str:
+        with suppress(ValueError):
+            if parse_quantity(str(value)) > least:
+                return str(value)
+        raise ValueError(f"Input should be {in_words}")
+
+    return PlainValidator(check)
+
+
 _Text = Annotated[str, _matching(r"[^\x00-\x1f\x7f]{1,96}", "one line of 1 to 96 characters")]
 _UUID, _SAMPLE = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "01234567-89ab-cdef-0123-456789abcdef"
 _Uuid = Annotated[str, _matching(f"GPU-{_UUID}", f"like GPU-{_SAMPLE}")]
 _Clique = Annotated[str, _matching(rf"{_UUID}\.[0-9]{{1,9}}", f"like {_SAMPLE}.1")]
+_Cpu = Annotated[str, _quantity_above(0, "a number of CPUs, such as 8 or 7910m")]
+# So small a number is gigabytes without their unit.
+_Memory = Annotated[str, _quantity_above(MEBIBYTE, "an amount with its unit, such as 64Gi")]
+_LABEL_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = re.compile(rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}", re.ASCII)
+_LabelValue = Annotated[
+    str, _matching(f"(?a)({_LABEL_WORD})?", "at most 63 letters, digits, dashes, dots and underscores")
+]
 
 
 class _Strict(BaseModel):
@@ -51,17 +70,33 @@ class _Gpu(_Strict):
 
 class _File(_Strict):
     gpus: list[_Gpu]
+    cpu: _Cpu | None = None
+    memory: _Memory | None = None
+    labels: dict[str, _LabelValue] | None = None
 
 
-def read_custom_gpus(document: Document) -> tuple[GpuSpec, ...]:
+def read_custom_node(document: Document) -> NodeSpec:
+    file = _validated(document)
+    for key in file.labels or ():
+        if not _LABEL_KEY.fullmatch(key):
+            fault = FieldError(("labels", key), "is not a label's key", "Write it like example.com/pool")
+            raise document.refusal(Code.BAD_GPU_SPEC, fault)
+    amounts = {name: amount for name, amount in (("cpu", file.cpu), ("memory", file.memory)) if amount}
+    return NodeSpec(_gpus(file, document), file.labels or {}, amounts, amounts)
+
+
+def _validated(document: Document) -> _File:
     if document.data is None:
         raise document.refusal(Code.BAD_GPU_SPEC, FieldError((), "is empty", "List the GPUs under `gpus:`"))
     try:
-        file = _File.model_validate(document.data)
+        return _File.model_validate(document.data)
     except ValidationError as error:
         first = min(error.errors(), key=lambda found: found["type"] == "missing")
         fault = schema_fault(first["loc"], first["type"], first["msg"], _File.model_json_schema())
         raise document.refusal(Code.BAD_GPU_SPEC, fault) from error
+
+
+def _gpus(file: _File, document: Document) -> tuple[GpuSpec, ...]:
     groups = [(_gpu(gpu, index, document), gpu.count) for index, gpu in enumerate(file.gpus)]
     # The GPUs are laid out here as a check, while one that cannot exist can still be traced to its line.
     for index, (gpu, _) in enumerate(groups):

@@ -1,7 +1,7 @@
 """Lists the GPU models that can be simulated, with their MIG profiles.
 
-The profiles' sizes shift a little between real driver releases. docs/guides/simulation.md says how well each
-figure is known.
+The profiles' sizes shift a little between real driver releases. docs/reference/simulated-gpus.md says how
+well each figure is known.
 """
 
 from dataclasses import dataclass, replace
@@ -105,6 +105,14 @@ _H100 = _seven_slices(
     (40, 40448, 64, 4, 4, 4, 0),
     (80, 81152, 132, 8, 7, 7, 1),
 )
+_H100_NVL = _seven_slices(
+    (12, 11008, 16, 1, 1, 1, 0),
+    (24, 22144, 26, 1, 1, 1, 0),
+    (24, 22144, 32, 2, 2, 2, 0),
+    (47, 47488, 60, 3, 3, 3, 0),
+    (47, 47488, 64, 4, 4, 4, 0),
+    (94, 95360, 132, 8, 7, 7, 1),
+)
 _H200 = _seven_slices(
     (18, 16384, 16, 1, 1, 1, 0),
     (35, 33024, 26, 1, 1, 1, 0),
@@ -137,6 +145,11 @@ def _on_switch(
     )
 
 
+def _bridged(name: str, architecture: str, major: int, mib: int, profiles: tuple[MigProfile, ...]) -> Model:
+    """Return a PCIe model, of which pairs are joined by NVLink bridges."""
+    return replace(_on_switch(name, architecture, major, mib, 12, profiles), nvswitch=False)
+
+
 # fmt: off
 MODELS = {
     "k80": _fixed_time_slice("Tesla K80", "Kepler", (3, 7), 11441),
@@ -144,15 +157,21 @@ MODELS = {
     "p40": _fixed_time_slice("Tesla P40", "Pascal", (6, 1), 23040),
     "p100": Model("Tesla P100-PCIE-16GB", "Tesla", "Pascal", (6, 0), 16384),
     "v100": Model("Tesla V100-SXM2-16GB", "Tesla", "Volta", (7, 0), 16384, nvlinks=6),
+    "v100-32gb": Model("Tesla V100-SXM2-32GB", "Tesla", "Volta", (7, 0), 32768, nvlinks=6),
+    "v100-pcie": Model("Tesla V100-PCIE-16GB", "Tesla", "Volta", (7, 0), 16384),
     "t4": Model("Tesla T4", "Nvidia", "Turing", (7, 5), 15360),
     "a10": Model("NVIDIA A10", "Nvidia", "Ampere", (8, 6), 23028),
+    "a10g": Model("NVIDIA A10G", "Nvidia", "Ampere", (8, 6), 23028),
     "a30": Model("NVIDIA A30", "Nvidia", "Ampere", (8, 0), 24576, nvlinks=4, mig_profiles=_A30),
     "a100-40gb": _on_switch("NVIDIA A100-SXM4-40GB", "Ampere", 8, 40960, 12, _A100_40GB),
     "a100-80gb": _on_switch("NVIDIA A100-SXM4-80GB", "Ampere", 8, 81920, 12, _A100_80GB),
+    "a100-80gb-pcie": _bridged("NVIDIA A100 80GB PCIe", "Ampere", 8, 81920, _A100_80GB),
     "l4": Model("NVIDIA L4", "Nvidia", "Ada Lovelace", (8, 9), 23034),
     "l40s": Model("NVIDIA L40S", "Nvidia", "Ada Lovelace", (8, 9), 46068),
+    "rtx3090": Model("NVIDIA GeForce RTX 3090", "GeForce", "Ampere", (8, 6), 24576, ecc=False),
     "rtx4090": Model("NVIDIA GeForce RTX 4090", "GeForce", "Ada Lovelace", (8, 9), 24564, ecc=False),
     "h100": _on_switch("NVIDIA H100 80GB HBM3", "Hopper", 9, 81559, 18, _H100),
+    "h100-nvl": _bridged("NVIDIA H100 NVL", "Hopper", 9, 95830, _H100_NVL),
     "h200": _on_switch("NVIDIA H200", "Hopper", 9, 143771, 18, _H200),
     "b200": _on_switch("NVIDIA B200", "Blackwell", 10, 183359, 18, _B200),
     "gb10": Model("NVIDIA GB10", "NvidiaRTX", "Blackwell", (12, 1), None, addressing_mode="ATS", ecc=False),

@@ -1,6 +1,7 @@
 """Reads a SPEC of simulated GPUs, `MODEL[:COUNT][@mig[=PROFILE/...]],...`, and places them in a machine.
 
-A SPEC may instead name a file of custom GPUs, which custom.py reads.
+A SPEC may instead be a cloud's instance type, `TYPE[@mig[=PROFILE/...]]`, or name a file of custom GPUs,
+which custom.py reads.
 """
 
 import difflib
@@ -9,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from adapters.fake_gpu.instance_types import INSTANCE_TYPES
 from adapters.fake_gpu.mig import with_partitions
 from adapters.fake_gpu.models import MODELS, Model
 from adapters.fake_gpu.state import Hardware, uuid_for
@@ -23,6 +25,9 @@ _GPUS_PER_SWITCH = 2
 _GPUS_PER_ROOT = 4
 
 _ITEM = re.compile(r"(?P<model>[^:@]+)(?::\s*(?P<count>[0-9]{1,9})\s*)?(?P<mig>@mig(?:=(?P<profiles>.+))?)?")
+# AWS's, Google's and Azure's names have these forms. No list of models does, even as a label spells it.
+_INSTANCE_TYPE = re.compile(r"[a-z][a-z0-9-]*\.[0-9]*[a-z]+|[a-z][0-9][a-z]?-[a-z]+-[a-z0-9]+|standard_\w+")
+_LEAST_LIKENESS = 0.7
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,25 @@ def names_a_file(spec: str) -> bool:
     return spec.lower().endswith((".yaml", ".yml", ".json")) or ("/" in spec and "@" not in spec)
 
 
+def spec_in_label(value: str) -> str:
+    """Return the SPEC in a label's value. Except in an instance type, `.` stands for `:` and `_` for `,`."""
+    return value if _INSTANCE_TYPE.fullmatch(value.lower()) else value.replace(".", ":").replace("_", ",")
+
+
 def parse_spec(spec: str) -> tuple[GpuSpec, ...]:
+    return parse_node_spec(spec).gpus
+
+
+def parse_node_spec(spec: str) -> NodeSpec:
     if spec.strip().lower() == "none":
-        return ()
-    return repeat([_parse_item(item.strip()) for item in spec.lower().strip(", \t\r\n").split(",")])
+        return NodeSpec(())
+    items = [item.strip() for item in spec.lower().strip(", \t\r\n").split(",")]
+    name, at, mig = items[0].partition("@")
+    if len(items) == 1 and (instance := INSTANCE_TYPES.get(name.strip())):
+        gpu = _parse_item(f"{instance.model}{at}{mig}")[0]
+        gpus = (gpu,) * instance.gpu_count
+        return NodeSpec(gpus, instance.labels(), instance.capacity(), instance.allocatable())
+    return NodeSpec(repeat([_parse_item(item) for item in items]))
 
 
 def repeat(groups: list[tuple[GpuSpec, int]]) -> tuple[GpuSpec, ...]:
@@ -92,10 +112,26 @@ def _parse_item(item: str) -> tuple[GpuSpec, int]:
             f"{item!r} does not describe GPUs",
             "Write MODEL[:COUNT][@mig[=PROFILE/...]], such as p4:4 or t4,h100:2",
         )
-    gpu = GpuSpec(model_named(match["model"].strip()))
+    if (name := match["model"].strip()) not in MODELS:
+        _refuse_instance_type(name)
+    gpu = GpuSpec(model_named(name))
     if match["mig"]:
         gpu = replace(gpu, mig_profiles=tuple(match["profiles"].split("/")) if match["profiles"] else ())
     return gpu, int(match["count"] or 1)
+
+
+def _refuse_instance_type(name: str) -> None:
+    """Raise BadInput if what stands for a model is an instance type, or seems meant for one."""
+    if instance := INSTANCE_TYPES.get(name):
+        cause = f"{instance.name} is a whole node, so it takes no count and no other GPUs"
+        remedy = f"Write it alone. For several such nodes, give --node NAME:COUNT={instance.name}"
+        raise BadInput(Code.BAD_GPU_SPEC, cause, remedy)
+    nearest = difflib.get_close_matches(name, INSTANCE_TYPES, cutoff=_LEAST_LIKENESS)
+    if nearest or _INSTANCE_TYPE.fullmatch(name):
+        names = " or ".join(INSTANCE_TYPES[each].name for each in nearest)
+        hint = f"Did you mean {names}? " if nearest else ""
+        remedy = f"{hint}For a type that is not built in, give a file with its gpus, cpu, memory and labels"
+        raise BadInput(Code.BAD_GPU_SPEC, f"The instance type {name!r} is not known", remedy)
 
 
 def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:

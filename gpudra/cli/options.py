@@ -49,7 +49,8 @@ class ApiFlag(StrEnum):
 
 
 SPEC_HELP = (
-    "MODEL[:COUNT][@mig[=PROFILE/...]], comma-separated, such as t4,h100:2; or a YAML file of custom GPUs."
+    "MODEL[:COUNT][@mig[=PROFILE/...]], comma-separated, such as t4,h100:2; "
+    "a cloud's instance type, such as p5.48xlarge; or a YAML file of custom GPUs."
 )
 
 Output = Annotated[Format, Option("--output", "-o", help="The form of the report.")]

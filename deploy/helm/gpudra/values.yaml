@@ -6,8 +6,9 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Simulate these GPUs on every node, such as "t4:2,h100". The agent's pod is then unprivileged. With "none", only
-# nodes that have the label or annotation gpudra.dev/fake-gpus get GPUs. Leave it empty for real GPUs.
+# Simulate these GPUs on every node, such as "t4:2,h100" or those of "p5.48xlarge". The agent's pod is then unprivileged.
+# With "none", only nodes that have the label or annotation gpudra.dev/fake-gpus get GPUs.
+# Leave it empty for real GPUs.
 fakeGpus: ""
 
 # The API that offers the GPUs: dra, device-plugin or auto. Auto is the device-plugin API if the cluster has no DRA

@@ -8,6 +8,7 @@ from core.errors import BadInput
 from gpudra.backends import read_spec
 
 MODELS = "k80 p4 p40 p100 v100 t4 a10 a30 a100-40gb a100-80gb l4 l40s rtx4090 h100 h200 b200 gb10"
+MODELS += " v100-32gb v100-pcie a10g a100-80gb-pcie rtx3090 h100-nvl"
 
 
 def gpus(spec, node="node"):
@@ -29,7 +30,7 @@ def test_a_spec_lists_gpus_in_order(spec):
 
 
 def test_every_promised_model_exists():
-    assert len({gpu.model.product_name for gpu in gpus(MODELS.replace(" ", ","))}) == 17
+    assert len({gpu.model.product_name for gpu in gpus(MODELS.replace(" ", ","))}) == 23
 
 
 def test_uuids_follow_from_the_nodes_name_and_the_gpus_position():
@@ -48,7 +49,7 @@ def test_each_gpu_of_an_item_gets_its_partitions():
 
 BAD_SPECS = {
     "p5": "no GPU model 'p5'. The models are k80, p4",
-    "a100": "Did you mean a100-40gb or a100-80gb?",
+    "a100": "Did you mean a100-40gb or a100-80gb or a100-80gb-pcie?",
     "p4:-1": "Write MODEL[:COUNT]",
     "p4,,t4": "Write MODEL[:COUNT]",
     "p4:999999999": "too many for one node",

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from adapters.fake_gpu.instance_types import INSTANCE_TYPES
 from adapters.fake_gpu.models import MODELS
 from tests.support.cluster import CommandFailed
 from tests.support.cluster.chart import CHART
@@ -24,6 +25,8 @@ from tests.support.cluster.chart import CHART
         ({"operatorPause": {"timeoutSeconds": 300}}, "timeoutSeconds"),
         ({"kubeletPlugin": 1}, "kubeletPlugin: this chart has no such value"),
         ({"fakeGpus": "t5"}, f'fakeGpus: there is no model "t5"; the models are {", ".join(MODELS)}\n'),
+        ({"fakeGpus": "g2-standard-9"}, 'fakeGpus: the instance type "g2-standard-9" is not known'),
+        ({"fakeGpus": "p5.48xlarge:2"}, 'fakeGpus: the instance type "p5.48xlarge" is a whole node'),
         ({"fakeGpus": "t4:many"}, 'fakeGpus: "t4:many" does not describe GPUs'),
         ({"fakeGpus": "t4", "nvidiaDriverRoot": "/opt"}, "nvidiaDriverRoot: simulated GPUs"),
         ({"fakeGpus": "t4", "nvidiaCDIHookPath": "/hook"}, "nvidiaCDIHookPath: simulated GPUs"),
@@ -102,3 +105,9 @@ def test_the_keys_that_the_checks_know_are_those_of_the_schema():
     checks = (CHART / "templates/_checks.tpl").read_text()
     known = re.search(r'"gpudra.knownKeys" -}}([^{]+)', checks)[1].split()
     assert known == sorted(json.loads((CHART / "values.schema.json").read_text())["properties"])
+
+
+def test_the_chart_takes_the_instance_types_that_the_agent_takes(render):
+    assert yaml.safe_load((CHART / "instance-types.yaml").read_text()) == list(INSTANCE_TYPES)
+    spec = "Standard_NC24ads_A100_v4@mig=3g.40gb/1g.10gb"
+    assert spec in str(render({"fakeGpus": spec}))

@@ -35,13 +35,19 @@ runtimeClassName securityContext strictTuning tolerations uninstallCheck updateS
 {{- end -}}
 
 {{- define "gpudra.check.fakeGpus" -}}
-{{- $models := splitList " " "k80 p4 p40 p100 v100 t4 a10 a30 a100-40gb a100-80gb l4 l40s rtx4090 h100 h200 b200 gb10" -}}
+{{- $models := splitList " " "k80 p4 p40 p100 v100 v100-32gb v100-pcie t4 a10 a10g a30 a100-40gb a100-80gb a100-80gb-pcie l4 l40s rtx3090 rtx4090 h100 h100-nvl h200 b200 gb10" -}}
 {{- $spec := .Values.fakeGpus | default "" -}}
-{{- if and $spec (ne $spec "none") (not (hasPrefix "/" $spec)) -}}
+{{- $types := .Files.Get "instance-types.yaml" | fromYamlArray -}}
+{{- $isType := has (regexReplaceAll "@mig(=[^,]+)?$" (lower $spec | nospace) "") $types -}}
+{{- if and $spec (ne $spec "none") (not (hasPrefix "/" $spec)) (not $isType) -}}
   {{- range splitList "," (lower $spec | nospace | trimAll ",") -}}
     {{- $model := regexFind "^[^:@]*" . -}}
     {{- if not (regexMatch "^[^:@]+(:[0-9]+)?(@mig(=.+)?)?$" .) -}}
       {{- printf "fakeGpus: %q does not describe GPUs; write MODEL[:COUNT][@mig[=PROFILE/...]]\n" . -}}
+    {{- else if has $model $types -}}
+      {{- printf "fakeGpus: the instance type %q is a whole node; write it without a count or other GPUs\n" $model -}}
+    {{- else if regexMatch "[._]|-.+-.*[0-9]g?$" $model -}}
+      {{- printf "fakeGpus: the instance type %q is not known; the chart's instance-types.yaml lists those that are\n" $model -}}
     {{- else if not (has $model $models) -}}
       {{- printf "fakeGpus: there is no model %q; the models are %s\n" $model (join ", " $models) -}}
     {{- end -}}
