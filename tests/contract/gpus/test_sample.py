@@ -263,8 +263,8 @@ def test_a_partition_is_destroyed_although_a_sample_is_reading_it(build):
 
 def test_both_adapters_sample_every_model_and_each_failing_call_alike(tmp_path):
     # Each of these differs from another model only in its figures.
-    variants = ["p40", "v100-32gb", "v100-pcie", "a10g", "a100-80gb", "a100-80gb-pcie", "l40s", "rtx3090", "h100-nvl", "h200"]
-    models = [name for name in MODELS if name not in variants]
+    variants = "p40 v100-32gb v100-pcie a10g a100-80gb a100-80gb-pcie l40s rtx3090 h100-nvl h200"
+    models = [name for name in MODELS if name not in variants.split()]
     spec = ",".join([*models, "a30@mig=2g.12gb/1g.6gb"])
     calls = Call.MEMORY, Call.UTILIZATION, Call.PROCESSES, Call.ECC_ERRORS, Call.REMAPPED_ROWS, Call.ENERGY
     seen = []
