@@ -110,4 +110,4 @@ def test_the_keys_that_the_checks_know_are_those_of_the_schema():
 def test_the_chart_takes_the_instance_types_that_the_agent_takes(render):
     assert yaml.safe_load((CHART / "instance-types.yaml").read_text()) == list(INSTANCE_TYPES)
     spec = "Standard_NC24ads_A100_v4@mig=3g.40gb/1g.10gb"
-    assert spec in str(render({"fakeGpus": spec}))
+    assert render({"fakeGpus": spec}).env["FAKE_GPUS"] == spec
