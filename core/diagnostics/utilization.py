@@ -1,19 +1,22 @@
 """Counts how much of a fleet is in use, and how much of the rest none of the given pods could use."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from core.errors import Refusal
-from core.model.claim import AllocatedDevice
-from core.model.config import ServingApi, Sharing
-from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, gpu_name_of
+from core.model.config import ServingApi
+from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, Pool, gpu_name_of
+from core.planning.shortfall.plugin_units import plugin_unit
+from core.planning.shortfall.slots import is_shared_by_memory, memory_taken, replicas_of, slot_name
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.allocator.budget import GIVEN_UP
-from core.scheduling.allocator.counters import AllocatedState
+from core.scheduling.allocator.counters import AllocatedState, DeviceUse
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
 from core.scheduling.filter.resource_reasons import gpu_resources
+
+_UsedDevice = tuple[Device, Sequence[DeviceUse]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class ResourceUtilization:
     """This is the memory of those of the devices that are shared by memory."""
     free_memory_bytes: int = 0
     """No share takes this much of it."""
+    memory_bytes: int = 0
+    """This is the memory of all the devices, as far as it is known."""
+    used_memory_bytes: int = 0
+    """This much of it is allocated, whether or not the pods fill it."""
 
 
 def fleet_utilization(
@@ -54,6 +61,8 @@ def fleet_utilization(
                 stranded=so_far.stranded + stranded,
                 shared_memory_bytes=so_far.shared_memory_bytes + use.shared_memory_bytes,
                 free_memory_bytes=so_far.free_memory_bytes + use.free_memory_bytes,
+                memory_bytes=so_far.memory_bytes + use.memory_bytes,
+                used_memory_bytes=so_far.used_memory_bytes + use.used_memory_bytes,
             )
     return [sums[key] for key in sorted(sums)]
 
@@ -61,20 +70,17 @@ def fleet_utilization(
 def _gpus(node_info: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtilization]:
     by_product: dict[str, dict[object, bool]] = {}
     shared_memory, free_memory = Counter[str](), Counter[str]()
-    for pool in (pool for pool in node_info.pools if pool.driver == DRIVER_NAME):
-        for device in (it for it in pool.devices if it.attributes.get("type") != PLACEHOLDER):
-            uses = usage.uses((pool.driver, pool.name, device.name))
-            known, held = device.attributes, bool(uses)
-            if not held and any(taint.blocks_scheduling for taint in device.taints):
-                continue
-            product = str(known.get("productName", "unnamed"))
-            gpus = by_product.setdefault(product, {})
-            gpu = known.get("parentUUID") or known.get("uuid") or gpu_name_of(device.name)
-            gpus[gpu] = gpus.get(gpu, False) or held
-            if is_shared_by_memory(device):
-                memory = int(device.capacity["memory"])
-                shared_memory[product] += memory
-                free_memory[product] += max(memory - sum(memory_taken(it, device) for _, it in uses), 0)
+    devices = list(_usable_devices(node_info.pools, usage))
+    for device, uses in devices:
+        known, product = device.attributes, _product(device)
+        gpus = by_product.setdefault(product, {})
+        gpu = known.get("parentUUID") or known.get("uuid") or gpu_name_of(device.name)
+        gpus[gpu] = gpus.get(gpu, False) or bool(uses)
+        if is_shared_by_memory(device):
+            memory = int(device.capacity["memory"])
+            shared_memory[product] += memory
+            free_memory[product] += max(memory - sum(memory_taken(it, device) for _, it in uses), 0)
+    total_memory, used_memory = _memory_by_product(devices)
     return (
         ResourceUtilization(
             name,
@@ -83,28 +89,54 @@ def _gpus(node_info: NodeInfo, usage: AllocatedState) -> Iterator[ResourceUtiliz
             used=sum(gpus.values()),
             shared_memory_bytes=shared_memory[name],
             free_memory_bytes=free_memory[name],
+            memory_bytes=total_memory[name],
+            used_memory_bytes=used_memory[name],
         )
         for name, gpus in by_product.items()
     )
 
 
-def is_shared_by_memory(device: Device) -> bool:
-    return device.attributes.get("sharing") == Sharing.MEMORY.value and "memory" in device.capacity
+def _memory_by_product(devices: Iterable[_UsedDevice]) -> tuple[Counter[str], Counter[str]]:
+    """Return the memory on offer, and how much of it is allocated. A replica takes its part of the whole."""
+    offered: dict[tuple[str, str], int] = {}
+    taken = Counter[tuple[str, str]]()
+    for device, uses in devices:
+        slot, memory = (_product(device), slot_name(device)), int(device.capacity.get("memory", 0))
+        offered[slot] = max(offered.get(slot, 0), memory)
+        for _, allocated in uses:
+            by_shares = -(-memory * allocated.shares // replicas_of(device))
+            taken[slot] += memory_taken(allocated, device) if is_shared_by_memory(device) else by_shares
+    total, used = Counter[str](), Counter[str]()
+    for slot, memory in offered.items():
+        total[slot[0]] += memory
+        used[slot[0]] += min(taken[slot], memory)
+    return total, used
 
 
-def memory_taken(allocated: AllocatedDevice, device: Device) -> int:
-    """Return how much of a device's memory an allocation takes. One that is no share takes all of it."""
-    amounts = device.capacity if allocated.consumed is None else dict(allocated.consumed)
-    return int(amounts.get("memory", 0))
+def _usable_devices(pools: Iterable[Pool], usage: AllocatedState) -> Iterator[_UsedDevice]:
+    """Yield each of the driver's devices with its uses, but for idle ones that a taint keeps from use."""
+    for pool in (pool for pool in pools if pool.driver == DRIVER_NAME):
+        for device in (it for it in pool.devices if it.attributes.get("type") != PLACEHOLDER):
+            uses = usage.uses((pool.driver, pool.name, device.name))
+            if uses or not any(taint.blocks_scheduling for taint in device.taints):
+                yield device, uses
+
+
+def _product(device: Device) -> str:
+    return str(device.attributes.get("productName", "unnamed"))
 
 
 def _plugin_resources(node_info: NodeInfo) -> Iterator[ResourceUtilization]:
     for resource in gpu_resources(node_info):
+        total, used = node_info.allocatable.get(resource, 0), node_info.used(resource)
+        each = plugin_unit(node_info, resource).memory_bytes
         yield ResourceUtilization(
             resource,
             ServingApi.DEVICE_PLUGIN,
-            total=node_info.allocatable.get(resource, 0),
-            used=node_info.used(resource),
+            total=total,
+            used=used,
+            memory_bytes=total * each,
+            used_memory_bytes=min(used, total) * each,
         )
 
 

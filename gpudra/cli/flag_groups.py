@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from core.model.config import MigPolicy
 from core.node.config_manager import ConfigFlags
@@ -72,7 +72,7 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     Typer has no groups of its own: it reads a command's signature, and passes every value by name.
     """
     own = inspect.signature(command).parameters.values()
-    groups = {it.name: it.annotation for it in own if is_dataclass(it.annotation)}
+    groups: dict[str, Any] = {it.name: it.annotation for it in own if is_dataclass(it.annotation)}
     flags = [
         flag.replace(kind=flag.KEYWORD_ONLY)
         for it in own

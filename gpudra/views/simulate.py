@@ -20,14 +20,16 @@ from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.warnings import manifest_warnings, unsimulated_notes
 from core.diagnostics.nodes import rules_that_miss, taints_of
-from core.diagnostics.utilization import is_shared_by_memory, memory_taken
+from core.diagnostics.utilization import ResourceUtilization
 from core.model.claim import AllocatedDevice
 from core.model.config import ServingApi
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
 from core.model.mig_config import LAYOUT_LABEL, LayoutState
 from core.model.resource_slice import DRIVER_NAME, Device, DeviceId, TaintRule, gpu_name_of, without_replica
+from core.planning.shortfall.slots import is_shared_by_memory, memory_taken
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
+from gpudra.views.simulate_waiting import waiting_report
 
 Report = dict[str, Any]
 
@@ -43,7 +45,7 @@ def report_on(
     embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes: Sequence[str] = ()
 ) -> Report:
     cluster, api = embedded.cluster, embedded.cluster.api
-    shares = _MemoryShares(api)
+    shares, uses = _MemoryShares(api), cluster.utilization()
     return {
         "kubeVersion": api.server_version(),
         "pods": [_pod(pod, cluster.gpus_seen(pod), shares) for pod in api.find(POD)],
@@ -59,19 +61,9 @@ def report_on(
                 for name, node in embedded.nodes.items()
             ),
         ],
-        "use": [
-            {
-                "offer": use.offer,
-                "api": use.api,
-                "total": use.total,
-                "used": use.used,
-                "stranded": use.stranded,
-                "free": max(use.total - use.used, 0),
-                "sharedMemoryBytes": use.shared_memory_bytes or None,
-                "freeMemoryBytes": use.free_memory_bytes if use.shared_memory_bytes else None,
-            }
-            for use in cluster.utilization()
-        ],
+        "use": list(map(_use, uses)),
+        "gpuMemory": _memory(uses),
+        **waiting_report(cluster),
         "notes": notes_on(embedded, skipped_kinds, more_notes),
         "notModelled": _NOT_MODELLED,
     }
@@ -146,6 +138,25 @@ def _pod(pod: Json, seen: dict[str, list[str]], shares: _MemoryShares) -> Report
             for it in containers_of(pod)
         ],
     }
+
+
+def _use(use: ResourceUtilization) -> Report:
+    return {
+        "offer": use.offer,
+        "api": use.api,
+        "total": use.total,
+        "used": use.used,
+        "stranded": use.stranded,
+        "free": max(use.total - use.used, 0),
+        "sharedMemoryBytes": use.shared_memory_bytes or None,
+        "freeMemoryBytes": use.free_memory_bytes if use.shared_memory_bytes else None,
+        "gpuMemory": _memory([use]),
+    }
+
+
+def _memory(uses: Sequence[ResourceUtilization]) -> Report | None:
+    total, used = sum(use.memory_bytes for use in uses), sum(use.used_memory_bytes for use in uses)
+    return {"totalBytes": total, "usedBytes": used, "freeBytes": total - used} if total else None
 
 
 def _claim(claim: Json) -> Report:

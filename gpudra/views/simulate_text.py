@@ -7,6 +7,7 @@ from core.errors import Code
 from core.model.quantity import format_quantity
 from core.text import counted, first_few
 from gpudra.views.simulate import Report
+from gpudra.views.simulate_waiting import fragmentation_line, other_obstacles_line, shortage_line
 from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines, print_table, styled
 
 _Labels = dict[str, tuple[str, str]]
@@ -37,6 +38,7 @@ def print_report(report: Report, wide: bool = False) -> None:
     _print_explanations(report, wide)
     if report["use"]:
         _print_use(report["use"])
+    _print_answers(report)
     if by_workload:
         print_line(styled("-o wide has a row for each pod.", "dim"))
     for note in report["notes"]:
@@ -46,9 +48,17 @@ def print_report(report: Report, wide: bool = False) -> None:
     print_line(_total(report))
 
 
+def _print_answers(report: Report) -> None:
+    for line in *shortage_line(report), *fragmentation_line(report), *other_obstacles_line(report):
+        print_line(styled(line, "bold"))
+    if report["waiting"]:
+        print_line()
+
+
 def _print_use(uses: Sequence[Report]) -> None:
     columns = ("offer", "api", "total", "used", "free", "stranded")
-    headings, rows = [it.upper() for it in columns], [[str(use[it]) for it in columns] for use in uses]
+    headings = ["RESOURCE", *(it.upper() for it in columns[1:]), "GPU MEMORY USED", "GPU MEMORY FREE"]
+    rows = [[*(str(use[it]) for it in columns), *_used_and_free(use["gpuMemory"])] for use in uses]
     if any(use["sharedMemoryBytes"] for use in uses):
         headings.append("FREE FOR SHARES")
         rows = [[*row, _free_memory(use)] for row, use in zip(rows, uses, strict=True)]
@@ -56,12 +66,18 @@ def _print_use(uses: Sequence[Report]) -> None:
     print_line()
 
 
+def _used_and_free(memory: Report | None) -> tuple[str, str]:
+    return (_gibibytes(memory["usedBytes"]), _gibibytes(memory["freeBytes"])) if memory else ("-", "-")
+
+
 def _free_memory(use: Report) -> str:
-    """Return a text such as "34.9Gi of 44.9Gi". It rounds down, so that a share of that size would fit."""
-    if not use["sharedMemoryBytes"]:
-        return "-"
     amounts = use["freeMemoryBytes"], use["sharedMemoryBytes"]
-    return " of ".join(f"{amount * 10 // _GIB / 10:.1f}".removesuffix(".0") + "Gi" for amount in amounts)
+    return " of ".join(map(_gibibytes, amounts)) if use["sharedMemoryBytes"] else "-"
+
+
+def _gibibytes(amount: int) -> str:
+    """Return a text such as "34.9Gi". It rounds down, so that a share of that size would fit."""
+    return f"{amount * 10 // _GIB / 10:.1f}".removesuffix(".0") + "Gi"
 
 
 def _total(report: Report) -> str:
@@ -164,10 +180,15 @@ def _partitions(gpus: Sequence[Report]) -> str:
 
 
 def _print_explanations(report: Report, wide: bool) -> None:
-    """Print each distinct explanation once, however many pods it applies to."""
+    """Print each distinct explanation once, however many pods it applies to.
+
+    Unless `wide` is true, the first pod's stands for those that differ from it only in the pods' own names.
+    """
     subjects: dict[str, dict[str, None]] = {}
+    of_first = {} if wide else {pod: group["reason"] for group in report["waiting"] for pod in group["pods"]}
     for pod in (pod for pod in report["pods"] if pod["reason"]):
-        subjects.setdefault(pod["reason"], {})[f"{pod['namespace']}/{pod['name']}"] = None
+        name = f"{pod['namespace']}/{pod['name']}"
+        subjects.setdefault(of_first.get(name, pod["reason"]), {})[name] = None
     for node in (node for node in report["nodes"] if node["migLayout"] and node["migLayout"]["reason"]):
         subjects.setdefault(node["migLayout"]["reason"], {})[node["name"]] = None
     for event in (event for event in report["events"] if event["reason"] not in _LAYOUT_PROGRESS):

@@ -1,0 +1,54 @@
+"""Gathers the pods that a settled simulation has left without a node."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from adapters.k8s.api import POD, Json, dig, ref_of
+from adapters.k8s.codecs.pods import claims_of, decode_requirements, is_allocated
+from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.cluster import MemoryCluster
+from core.errors import Code, Refusal
+from core.planning.shortfall.answer import GpuShortfall, Obstacle, WaitingPods, find_shortfall
+from core.scheduling.filter.requirements import PodRequirements
+
+# With any other code, such as that of a missing class, more GPUs would change nothing.
+_NO_ROOM = (Code.NO_DEVICES_FIT, Code.NO_NODE_FITS)
+
+
+class WaitingPod(NamedTuple):
+    body: Json
+    requirements: PodRequirements | None
+    """It is None if the pod's claims do not exist, or cannot be used."""
+    claims: Sequence[str] = ()
+    """These name the claims of its `claim_specs`."""
+
+
+def waiting_pods(api: MemoryApi) -> Iterator[WaitingPod]:
+    decoded: dict[object, PodRequirements] = {}
+    for pod in (pod for pod in api.find(POD) if not pod["spec"].get("nodeName")):
+        try:
+            claims = claims_of(pod, api.lookup)
+        except Refusal:
+            yield WaitingPod(pod, None)
+            continue
+        # Replicas are decoded once.
+        if (key := (ref_of(pod).namespace, repr(pod["spec"]), *map(is_allocated, claims))) not in decoded:
+            decoded[key] = decode_requirements(pod, claims)
+        yield WaitingPod(pod, decoded[key], [str(ref_of(it)) for it in claims if not is_allocated(it)])
+
+
+def shortfall_of(
+    cluster: MemoryCluster, pods: Sequence[WaitingPod]
+) -> tuple[GpuShortfall, dict[str, Obstacle]]:
+    """Return what the pods lack, and by `namespace/name` the obstacle of each."""
+    alike = defaultdict[PodRequirements, list[WaitingPod]](list)
+    for pod in pods:
+        if pod.requirements and dig(pod.body, "status", "reason") in _NO_ROOM:
+            alike[pod.requirements.nameless()].append(pod)
+    groups = {WaitingPods(shape, [it.claims for it in own]): own for shape, own in alike.items()}
+    shortfall = find_shortfall(list(groups), cluster.scheduler.node_infos(), cluster.scheduler.node_filter())
+    obstacles = {str(ref_of(pod.body)): Obstacle.OTHER for pod in pods}
+    for group, own in groups.items():
+        obstacles |= {str(ref_of(pod.body)): shortfall.obstacles[group] for pod in own}
+    return shortfall, obstacles
