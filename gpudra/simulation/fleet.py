@@ -69,10 +69,8 @@ def copy_cluster(kubeconfig: str | None, context: str | None) -> FleetCopy:
     from gpudra.views.terminal import progress
 
     with closing(LiveApi(load_credentials(kubeconfig, context))) as api, progress(api):
-        objects, unread = recorded.from_cluster(api)
-        return FleetCopy(
-            objects, release(api.server_version()) or NEWEST, notes=[unread.cause] if unread else []
-        )
+        objects, notes = recorded.from_cluster(api)
+        return FleetCopy(objects, release(api.server_version()) or NEWEST, notes=notes)
 
 
 def copy_files(paths: Sequence[Path]) -> FleetCopy:

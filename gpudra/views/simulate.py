@@ -21,6 +21,7 @@ from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.warnings import manifest_warnings, unsimulated_notes
 from core.diagnostics.nodes import rules_that_miss, taints_of
 from core.diagnostics.utilization import ResourceUtilization
+from core.errors import Problem
 from core.model.claim import AllocatedDevice
 from core.model.config import ServingApi
 from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
@@ -33,7 +34,7 @@ from gpudra.views.simulate_waiting import waiting_report
 
 Report = dict[str, Any]
 
-_NOT_MODELLED = ("volumes and ports", "quotas", "preemption", "pods that end")
+_NOT_MODELLED = ("volumes and ports", "preemption", "pods that end")
 _REAL_FLEET_NOTE = (
     "No agent runs on the nodes of a real fleet, so their pods are placed, and assumed to start"
 )
@@ -49,7 +50,10 @@ def report_on(
     return {
         "kubeVersion": api.server_version(),
         "pods": [_pod(pod, cluster.gpus_seen(pod), shares) for pod in api.find(POD)],
-        "claims": [_claim(claim) for claim in stored(api, CLAIM) if not is_recorded(claim)],
+        "claims": [
+            *(_claim(claim) for claim in stored(api, CLAIM) if not is_recorded(claim)),
+            *(_claim(claim, why) for claim, why in cluster.quotas.refused_claims()),
+        ],
         "events": [_event(event) for event in api.find(EVENT)],
         "nodes": [
             *(
@@ -82,9 +86,11 @@ def notes_on(embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes:
 
 
 def all_is_well(report: Report) -> bool:
-    """Return whether every pod runs, every immediate claim is allocated and every layout is applied."""
+    """Return whether every pod runs, no claim is refused, and immediate claims and layouts are done."""
     layouts = filter(None, (node["migLayout"] for node in report["nodes"]))
     if any(layout["state"] != LayoutState.SUCCESS for layout in layouts):
+        return False
+    if any(claim["refusal"] for claim in report["claims"]):
         return False
     pods_run = all(pod["phase"] == "Running" for pod in report["pods"])
     return pods_run and all(claim["allocated"] for claim in report["claims"] if claim["immediate"])
@@ -159,7 +165,7 @@ def _memory(uses: Sequence[ResourceUtilization]) -> Report | None:
     return {"totalBytes": total, "usedBytes": used, "freeBytes": total - used} if total else None
 
 
-def _claim(claim: Json) -> Report:
+def _claim(claim: Json, refusal: Problem | None = None) -> Report:
     return {
         "namespace": claim["metadata"]["namespace"],
         "name": claim["metadata"]["name"],
@@ -167,6 +173,7 @@ def _claim(claim: Json) -> Report:
         "allocated": is_allocated(claim),
         "node": allocated_node(claim),
         "devices": [each.device for each in allocated_devices(claim)],
+        "refusal": refusal and str(refusal),
     }
 
 

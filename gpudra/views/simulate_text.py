@@ -189,6 +189,8 @@ def _print_explanations(report: Report, wide: bool) -> None:
     for pod in (pod for pod in report["pods"] if pod["reason"]):
         name = f"{pod['namespace']}/{pod['name']}"
         subjects.setdefault(of_first.get(name, pod["reason"]), {})[name] = None
+    for claim in (claim for claim in report["claims"] if claim["refusal"]):
+        subjects.setdefault(claim["refusal"], {})[f"{claim['namespace']}/{claim['name']}"] = None
     for node in (node for node in report["nodes"] if node["migLayout"] and node["migLayout"]["reason"]):
         subjects.setdefault(node["migLayout"]["reason"], {})[node["name"]] = None
     for event in (event for event in report["events"] if event["reason"] not in _LAYOUT_PROGRESS):

@@ -17,6 +17,7 @@ from adapters.k8s.api import (
     DRA_VERSIONS,
     NAMESPACE,
     POD,
+    QUOTA,
     TAINT_RULE,
     Json,
     Kind,
@@ -27,6 +28,7 @@ from adapters.k8s.codecs.pods import pod_extended_resources
 from adapters.k8s.memory.api_server import DRA_VERSION_FROM, MemoryApi, gates_on, merge, without_gated_fields
 from adapters.k8s.memory.budgets import budget_faults
 from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.gangs import POD_GROUPS, member_faults, pod_group_faults, pod_group_kind
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.validation.fields import scheduling_faults
 from adapters.k8s.memory.validation.manifests import (
@@ -38,6 +40,7 @@ from adapters.k8s.memory.validation.manifests import (
     selector_faults,
     taint_rule_faults,
 )
+from adapters.k8s.memory.validation.quotas import quota_faults
 from adapters.k8s.memory.validation.schema import field_faults, shape_faults
 from adapters.k8s.memory.validation.writes import InvalidObject
 from adapters.k8s.memory.workloads import (
@@ -54,11 +57,11 @@ from core.model.document import Document, FieldError, FieldPath
 from core.model.resource_slice import Feature
 from core.text import release_name
 
-_KINDS = (NAMESPACE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, TAINT_RULE, BUDGET, POD, *WORKLOADS)
+_KINDS = (NAMESPACE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, TAINT_RULE, BUDGET, QUOTA, POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 # As with `helm upgrade`, a field that the new manifest leaves out is gone.
-_REPLACED_WHOLE = (DEVICE_CLASS, TAINT_RULE, BUDGET, *WORKLOADS)
+_REPLACED_WHOLE = (DEVICE_CLASS, TAINT_RULE, BUDGET, QUOTA, *POD_GROUPS, *WORKLOADS)
 # Kubernetes 1.35 took these out of a rule's deviceSelector, so the client's models lack them.
 _ALPHA_RULE_FIELDS = {"deviceClassName": "str", "selectors": "list[V1DeviceSelector]"}
 _RULE_SELECTOR = ("spec", "deviceSelector")
@@ -75,10 +78,10 @@ class Admission:
     def __init__(self, store: MemoryApi, check_selector: CheckSelector, simulating: bool = False) -> None:
         """With `simulating`, also refuse what the release does not serve.
 
-        Without it, budgets are skipped, and so are DaemonSets: one that is given to `gpudra validate` is most
-        likely a plugin's own manifest, mistaken for its config.
+        Without it, budgets, quotas and PodGroups are skipped, and so are DaemonSets: one that is given to
+        `gpudra validate` is most likely a plugin's own manifest, mistaken for its config.
         """
-        self._skipped_kinds = () if simulating else (DAEMON_SET, BUDGET)
+        self._skipped_kinds = () if simulating else (DAEMON_SET, BUDGET, QUOTA, *POD_GROUPS)
         self._store = store
         self._check_selector = check_selector
         self._simulating = simulating
@@ -129,7 +132,9 @@ class Admission:
             yield from selector_faults(selector, _RULE_SELECTOR, self._check_selector)
         elif kind is BUDGET:
             yield from budget_faults(body)
-        elif kind is not NAMESPACE:
+        elif kind is QUOTA:
+            yield from quota_faults(body)
+        elif kind is POD or kind in WORKLOADS:
             yield from _workload_faults(kind, body)
 
     def _change_faults(self, kind: Kind, body: Json) -> Iterator[FieldError]:
@@ -219,6 +224,8 @@ def _kind_of(document: Document) -> Kind | None:
     """Return the document's kind, or None if it is unrelated. Raise BadInput for a wrong kind or version."""
     name, api_version = document.data["kind"], document.data["apiVersion"]
     group, _, version = api_version.rpartition("/")
+    if kind := pod_group_kind(name, group):
+        return kind
     kind = _BY_NAME.get(name)
     if kind is None and (meant := _intended_kind(name, group)):
         fault = FieldError(
@@ -249,6 +256,8 @@ def _intended_kind(name: str, group: str) -> str | None:
 
 
 def _shape_faults(kind: Kind, body: Json) -> Iterator[FieldError]:
+    if kind in POD_GROUPS:
+        return pod_group_faults(kind, body)
     return _rule_shape_faults(body) if kind is TAINT_RULE else shape_faults(body)
 
 
@@ -277,6 +286,7 @@ def _workload_faults(kind: Kind, body: Json) -> Iterator[FieldError]:
         return
     yield from pod_faults(spec, path)
     yield from scheduling_faults(spec, path)
+    yield from member_faults(dig(body, *map(str, path[:-1])), path[:-1])
     if kind is not POD and not 0 <= wanted_pods(body) <= MAX_PODS:
         yield FieldError(("spec",), f"asks for {wanted_pods(body)} pods", f"Ask for 0 to {MAX_PODS:,}")
     if is_batch(body) and spec.get("restartPolicy") not in ("Never", "OnFailure"):
@@ -293,7 +303,7 @@ def _release_faults(kind: Kind, body: Json, store: MemoryApi) -> Iterator[FieldE
             yield FieldError(("kind",), f"is {kind.name}, but {why.cause}", why.remedy)
         elif kind is not TAINT_RULE:
             yield from _too_new_faults(kind, body, store)
-    elif kind not in (NAMESPACE, BUDGET):
+    elif kind is POD or kind in WORKLOADS:
         path = (*_pod_spec_path(kind, body), "resourceClaims")
         if dig(body, *map(str, path)) and (why := _why_unserved(CLAIM, store)):
             yield FieldError(

@@ -9,6 +9,7 @@ from adapters.k8s.memory.control_plane import ControlPlane, stored
 from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.kubelet import DeviceManager, Kubelet, KubeletHost
 from adapters.k8s.memory.pinned_pods import PinnedPods
+from adapters.k8s.memory.quotas import Quotas
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.scheduler import Scheduler
 from adapters.k8s.memory.validation.manifests import CheckSelector, name_faults
@@ -39,7 +40,8 @@ class MemoryCluster:
         self.api = (control_plane or ControlPlane()).new_api()
         self._admission = Admission(self.api, check_selector, simulating=True)
         self._controllers = Controllers(self.api)
-        self.scheduler = Scheduler(self.api, allocator)
+        self.quotas = Quotas(self.api)
+        self.scheduler = Scheduler(self.api, allocator, self.quotas)
         self._pinned_pods = PinnedPods(self.api, self.scheduler.node_infos)
         self._kubelets: dict[str, Kubelet] = {}
         self._changed = False
@@ -75,6 +77,7 @@ class MemoryCluster:
             for body in stored(self.api, DEVICE_CLASS):
                 self.api.delete(DEVICE_CLASS, ref_of(body).name)
         for (kind, name), body in unique.items():
+            self.quotas.add_recorded(kind, body)
             if kind is POD:
                 self.scheduler.add_recorded_pod(body)
             elif kind is NODE:
@@ -110,6 +113,7 @@ class MemoryCluster:
             (_as_document(body) for body in bodies if not is_recorded(body)),
             lambda daemon_set: len(daemon_nodes(daemon_set, node_infos)),
         )
+        self.quotas.admit_claims()
         return skipped
 
     def delete(self, kind: Kind, name: str, namespace: str) -> None:
@@ -145,6 +149,7 @@ class MemoryCluster:
 
     def _run_round(self) -> None:
         self._controllers.run()
+        self.quotas.run()
         self._pinned_pods.run()
         self.scheduler.run()
         for kubelet in self._kubelets.values():

@@ -5,6 +5,7 @@ No agent runs on the copied nodes: what they offered is taken as given, and thei
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from adapters.k8s.api import (
     CLAIM,
@@ -14,6 +15,7 @@ from adapters.k8s.api import (
     NAMESPACE,
     NODE,
     POD,
+    QUOTA,
     SLICE,
     TAINT_RULE,
     Api,
@@ -28,8 +30,11 @@ from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import DRA_VERSION_FROM, RECORDED, MemoryApi, merge
 from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
+from adapters.k8s.memory.quota_ledger import QuotaLedger
+from adapters.k8s.memory.quota_usage import amounts
 from adapters.k8s.readers.explain import read_lists, read_taint_rules
-from core.errors import Code, Problem
+from adapters.k8s.readers.explain.access import unless_forbidden
+from core.errors import Code
 from core.model.claim import ObjectRef, PreparedDevice
 from core.model.device_plugin import ContainerAllocation
 from core.model.document import Document, FieldError
@@ -37,7 +42,8 @@ from core.model.releases import NEWEST, Release, release
 from core.model.resource_slice import DRIVER_NAME, Feature
 
 KINDS = {
-    kind.name: kind for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE)
+    kind.name: kind
+    for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE, QUOTA)
 }
 
 _DEVICE_FIELDS = {
@@ -54,6 +60,7 @@ _DECODERS: dict[Kind, Callable[[Json], object]] = {
     ),
     TAINT_RULE: lambda body: decode_taint_rules([body]),
     CLAIM: lambda body: (decode_claim_spec(body), allocated_devices(body), pods_of(body)),
+    QUOTA: lambda body: (QuotaLedger(body), amounts(dig(body, "status", "used"))),
     POD: lambda body: (decode_requirements(body), extended_requests(body)),
 }
 
@@ -62,17 +69,21 @@ def is_recorded(body: Json) -> bool:
     return dig(body, "metadata", "annotations", RECORDED) is not None
 
 
-def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], Problem | None]:
-    """Return a cluster's objects and, if its DeviceTaintRules could not be read, the reason."""
-    lists = read_lists(api, [kind for kind in KINDS.values() if kind is not TAINT_RULE])
+def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], list[str]]:
+    """Return a cluster's objects, and a note for each kind that may be left unread and was."""
+    lists = read_lists(api, [kind for kind in KINDS.values() if kind not in (TAINT_RULE, QUOTA)])
     lists[TAINT_RULE], unread = read_taint_rules(api)
+    notes = [unread.cause] if unread else []
+    if (quotas := unless_forbidden(partial(api.find, QUOTA))) is None:
+        notes.append("You may not list resourcequotas, so the cluster's quotas were not checked")
+    lists[QUOTA] = quotas or []
     # The items of a list have no apiVersion or kind.
     objects = [
         (kind, _as_recorded({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))
         for kind, bodies in lists.items()
         for body in bodies
     ]
-    return objects, unread
+    return objects, notes
 
 
 def oldest_possible_release(objects: Sequence[tuple[Kind, Json]]) -> Release:

@@ -1,7 +1,8 @@
 """Binds pods to nodes. The core's node filter and allocator choose their devices."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
@@ -17,15 +18,17 @@ from adapters.k8s.codecs.pods import (
     occupied_node,
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
-from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.api_server import MemoryApi, merge
 from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.gang_scheduling import Binding, GangScheduler
+from adapters.k8s.memory.quotas import Quotas
 from adapters.k8s.memory.scheduling_cycle import SchedulingCycle
 from adapters.k8s.memory.workloads import is_terminating, owned_by, set_status
 from core.diagnostics.utilization import ResourceUtilization, fleet_utilization
 from core.errors import Code, Problem, Refusal
 from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import Feature
-from core.scheduling.allocator.allocator import Allocation, Allocator
+from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.extended_resources import ExtendedResourceClaim
 from core.scheduling.filter.node_filter import NodeFilter
@@ -40,9 +43,11 @@ _NOW = "1970-01-01T00:00:00Z"
 class Scheduler:
     """This scheduler watches the API server, and binds each pending pod and allocates its claims."""
 
-    def __init__(self, store: MemoryApi, allocator: Allocator) -> None:
+    def __init__(self, store: MemoryApi, allocator: Allocator, quotas: Quotas) -> None:
         self._store = store
         self._allocator = allocator
+        self._quotas = quotas
+        self._cycle: SchedulingCycle | None = None
         self._allocated = AllocatedState()
         self._pods_by_node: defaultdict[str, CountedPods] = defaultdict(CountedPods)
         self._node_infos: dict[str, NodeInfo] = {}
@@ -58,15 +63,14 @@ class Scheduler:
         store.observe(POD, self._on_pod)
 
     def run(self) -> None:
-        cycle = None
+        self._cycle, gangs = None, GangScheduler(self._store, self, self._quotas)
         for pod in self._store.find(POD):
             if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
-            elif not node and not is_terminating(pod):
-                cycle = cycle or SchedulingCycle(self.node_filter(), self.node_infos())
+            elif not (node or is_terminating(pod) or self._quotas.holds(pod) or gangs.takes(pod)):
                 try:
-                    self._schedule(pod, cycle)
+                    self._schedule(pod)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
 
@@ -86,41 +90,78 @@ class Scheduler:
         if new and after and before != after:
             self._pods_by_node[after][str(ref_of(new))] = decode_resource_use(new)
 
-    def _schedule(self, pod: Json, cycle: SchedulingCycle) -> None:
+    def _schedule(self, pod: Json) -> None:
         claims = claims_of(pod, self._store.lookup)
-        requirements = decode_requirements(pod, claims)
-        shape = requirements.nameless()
+        requirements = self.requirements_of(pod, claims)
+        outcome = self.choose(pod, requirements)
+        if isinstance(outcome, Problem):
+            set_status(self._store, pod, "Pending", requirements.named(outcome))
+        elif not self.must_wait_for_agent(outcome):
+            self.bind(outcome, claims)
+
+    def requirements_of(self, pod: Json, claims: Sequence[Json]) -> PodRequirements:
+        return decode_requirements(pod, claims)
+
+    def choose(self, pod: Json, requirements: PodRequirements) -> Binding | Problem:
+        cycle, shape = self._current_cycle(), requirements.nameless()
         self._seen_requirements.add(shape)
         outcome = cycle.place(shape)
         if isinstance(outcome, Problem):
-            set_status(self._store, pod, "Pending", requirements.named(outcome))
-        elif not cycle.must_wait_for_agent(*outcome):
-            node, allocation = outcome
-            limits = cycle.node_filter.resource_classes.claim_for(requirements, self._node_infos[node])
-            self._bind(pod, claims, limits, node, allocation)
+            return outcome
+        node, allocation = outcome
+        limits = cycle.node_filter.resource_classes.claim_for(requirements, self._node_infos[node])
+        return Binding(pod, node, allocation, limits)
 
-    def _bind(
-        self,
-        pod: Json,
-        claims: Sequence[Json],
-        limits: ExtendedResourceClaim | None,
-        node: str,
-        allocation: Allocation,
-    ) -> None:
-        ref, chosen = ref_of(pod), iter(allocation.devices)
-        binding: Json = {"spec": {"nodeName": node}}
-        if limits:
-            made = self._store.create(CLAIM, _extended_claim(limits, pod, self._store))
-            claims = [*claims, made]
-            binding["status"] = _extended_claim_status(limits, ref_of(made).name)
+    def must_wait_for_agent(self, binding: Binding) -> bool:
+        return self._current_cycle().must_wait_for_agent(binding.node, binding.allocation)
+
+    def restart_cycle(self) -> None:
+        self._cycle = self._current_cycle().restarted()
+
+    def _current_cycle(self) -> SchedulingCycle:
+        self._cycle = self._cycle or SchedulingCycle(self.node_filter(), self.node_infos())
+        return self._cycle
+
+    def bind(self, binding: Binding, claims: Sequence[Json]) -> None:
+        """Write the binding. Raise Refusal if a quota refuses the claim for the pod's limits."""
+        ref = ref_of(binding.pod)
+        self._quotas.charge_limits(binding.pod, binding.limits)
+        made = [self._store.create(CLAIM, it) for it in self._claims_for_limits(binding)]
+        for claim, patch in self._claim_patches(binding, [*claims, *made]):
+            self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, patch)
+        self._store.patch(POD, ref.name, ref.namespace, _pod_patch(binding, made))
+
+    @contextmanager
+    def assuming(self, binding: Binding, claims: Sequence[Json]) -> Iterator[list[Json]]:
+        """Count the pod as bound while in the context, as if `bind` had written it."""
+        with self._quotas.charging_limits(binding.pod, binding.limits):
+            made = self._claims_for_limits(binding)
+            patches = self._claim_patches(binding, [*claims, *made])
+            changes = [(claim, merge(claim, patch)) for claim, patch in patches]
+            bound = merge(binding.pod, _pod_patch(binding, made))
+            for old, new in changes:
+                self._on_claim(old, new)
+            self._on_pod(binding.pod, bound)
+            try:
+                yield [new for _, new in changes]
+            finally:
+                self._on_pod(bound, binding.pod)
+                for old, new in changes:
+                    self._on_claim(new, old)
+
+    def _claims_for_limits(self, binding: Binding) -> list[Json]:
+        return [_extended_claim(binding.limits, binding.pod, self._store)] if binding.limits else []
+
+    def _claim_patches(self, binding: Binding, claims: Sequence[Json]) -> Iterator[tuple[Json, Json]]:
+        """Yield each claim, with the patch that reserves it for the pod and allocates it if need be."""
+        ref, chosen = ref_of(binding.pod), iter(binding.allocation.devices)
         for claim in claims:
             consumer = {"resource": "pods", "name": ref.name, "uid": ref.uid}
             status: Json = {"reservedFor": [*(dig(claim, "status", "reservedFor") or ()), consumer]}
             if not is_allocated(claim):
-                encoded = encode_allocation(claim, next(chosen), self._classes, node)
+                encoded = encode_allocation(claim, next(chosen), self._classes, binding.node)
                 status["allocation"] = {**encoded, "allocationTimestamp": _NOW}
-            self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, {"status": status})
-        self._store.patch(POD, ref.name, ref.namespace, binding)
+            yield claim, {"status": status}
 
     def node_filter(self) -> NodeFilter:
         classes = {name: decode_class(body) for name, body in self._classes.items()}
@@ -163,6 +204,13 @@ class Scheduler:
             self._allocated.add(str(ref_of(new)), allocated_devices(new))
         elif old:
             self._allocated.remove(str(ref_of(old)))
+
+
+def _pod_patch(binding: Binding, claims_for_limits: Sequence[Json]) -> Json:
+    patch: Json = {"spec": {"nodeName": binding.node}}
+    if binding.limits:
+        patch["status"] = _extended_claim_status(binding.limits, ref_of(claims_for_limits[0]).name)
+    return patch
 
 
 def _extended_claim(limits: ExtendedResourceClaim, pod: Json, store: MemoryApi) -> Json:

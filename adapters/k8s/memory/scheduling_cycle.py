@@ -52,6 +52,12 @@ class SchedulingCycle:
                 self._unschedulable[requirements] = refusal.problem
         return self._unschedulable[requirements]
 
+    def restarted(self) -> "SchedulingCycle":
+        """Return the cycle without its refusals, for when capacity has been given back."""
+        cycle = SchedulingCycle(self.node_filter, self._node_infos)
+        cycle._by_replicas, cycle._awaiting_agent = self._by_replicas, self._awaiting_agent
+        return cycle
+
     def must_wait_for_agent(self, node: str, allocation: Allocation) -> bool:
         """Return whether a device is taken as a replica after this cycle gave it in shares, or the reverse.
 

@@ -9,8 +9,10 @@ from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.controllers import evictions
+from adapters.k8s.memory.gangs import scheduling_group_notes, unsimulated_group_notes
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.validation.quotas import quota_warnings, unsimulated_quota_notes
 from adapters.k8s.memory.workloads import endless_init_container
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
 from core.scheduling.filter.requirements import PODS
@@ -24,7 +26,6 @@ _UNSIMULATED_POD_FIELDS = (
     "schedulingGates",
     "priorityClassName",
     "schedulerName",
-    "schedulingGroup",
 )
 
 
@@ -40,7 +41,8 @@ def manifest_warnings(store: MemoryApi) -> list[str]:
     for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
         for warning in _configs_for_other_drivers(claim):
             first_user.setdefault(warning, f"claim {ref_of(claim)}")
-    return [f"In {user}, {warning}" for warning, user in first_user.items()]
+    warnings = [f"In {user}, {warning}" for warning, user in first_user.items()]
+    return [*warnings, *quota_warnings(store), *scheduling_group_notes(store)]
 
 
 def unsimulated_notes(api: MemoryApi) -> list[str]:
@@ -51,6 +53,7 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
             first_user.setdefault(field, f"pod {ref_of(pod)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     notes += _unchecked_requests(api)
+    notes += (*unsimulated_group_notes(api), *unsimulated_quota_notes(api))
     if stuck := next(filter(endless_init_container, api.find(POD)), None):
         notes.append(
             f"An init container that runs `sleep`, as in pod {ref_of(stuck)}, is assumed to never end"

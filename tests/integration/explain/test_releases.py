@@ -199,12 +199,12 @@ def test_a_fleet_of_an_unknown_release_gets_the_newest_rules(simulate, tmp_path)
 def test_the_claims_of_a_pod_group_are_named_as_not_simulated(simulate):
     template, pod = claiming("p")
     group = {"apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    group["spec"] = {"schedulingPolicy": {"basic": {}}, "resourceClaims": pod["spec"]["resourceClaims"]}
     member = merge(pod, {"spec": {"schedulingGroup": {"podGroupName": "g"}}})
 
-    first, second = simulate([group, template, member], "--node=t4").json["notes"]
+    _, note = simulate([group, template, member], "--node=t4").json["notes"]
 
-    assert first.startswith("`schedulingGroup`, as in pod default/p, is not simulated")
-    assert second.endswith("1 PodGroup")
+    assert note == "`resourceClaims`, as in PodGroup default/g, is not simulated"
 
 
 def test_derived_attributes_are_refused_by_name(simulate):

@@ -23,6 +23,7 @@ _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
 # The models type a quantity as text, but the server also takes a number.
 _QUANTITY_MAPS = ("limits", "requests", "overhead")
 _NODE_AMOUNTS = (("status", "capacity"), ("status", "allocatable"))
+_QUOTA_AMOUNTS = (("spec", "hard"), ("status", "hard"), ("status", "used"))
 _QUANTITY_FIELDS = ("sizeLimit", "divisor")
 _COLLECTION = re.compile(r"(?i:list)\[(?P<item>.+)\]|(?i:dict)[\[(]str, (?P<value>.+)[\])]")
 
@@ -81,7 +82,7 @@ def _check_object(value: Json, type_name: str, path: FieldPath) -> Iterator[Fiel
 
 def _check_scalar(value: Any, type_name: str, path: FieldPath) -> Iterator[FieldError]:
     in_map = len(path) > 1 and path[-2] in _QUANTITY_MAPS and isinstance(path[-1], str)
-    if in_map or path[-1] in _QUANTITY_FIELDS or path[:-1] in _NODE_AMOUNTS:
+    if in_map or path[-1] in _QUANTITY_FIELDS or path[:-1] in (*_NODE_AMOUNTS, *_QUOTA_AMOUNTS):
         is_extended_resource = in_map and path[-3:-2] == ("resources",) and "/" in str(path[-1])
         yield from _check_quantity(value, path, is_extended_resource)
     elif type(value) not in _SCALARS[type_name][0]:
