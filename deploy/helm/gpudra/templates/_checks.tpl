@@ -16,10 +16,10 @@ runtimeClassName securityContext strictTuning tolerations uninstallCheck updateS
 {{- $advice := .Files.Get "nvidia-values.yaml" | fromYaml -}}
 {{- $known := regexSplit "\\s+" (include "gpudra.knownKeys" .) -1 -}}
 {{- range $key, $value := .Values -}}
-  {{- if and (has $key (list "kubeletPlugin" "resources" "config")) (kindIs "map" $value) -}}
+  {{- if and (has $key (list "kubeletPlugin" "mig" "resources" "config")) (kindIs "map" $value) -}}
     {{- range $inner, $_ := $value -}}
       {{- $path := printf "%s.%s" $key $inner -}}
-      {{- if or (hasKey $advice $path) (eq $key "kubeletPlugin") -}}
+      {{- if or (hasKey $advice $path) (has $key (list "kubeletPlugin" "mig")) -}}
         {{- printf "%s: %s\n" $path (get $advice $path | default "remove it; it has no counterpart") -}}
       {{- end -}}
     {{- end -}}
@@ -31,6 +31,14 @@ runtimeClassName securityContext strictTuning tolerations uninstallCheck updateS
 {{- end -}}
 {{- if not .Values.config -}}
   {{- print "config: remove it; it cannot be null\n" -}}
+{{- end -}}
+{{- end -}}
+
+{{/* A mirror keeps the last part of the name, so the registry is not looked at. */}}
+{{- define "gpudra.check.image" -}}
+{{- $nvidias := list "k8s-device-plugin" "k8s-dra-driver" "k8s-dra-driver-gpu" "dra-driver-nvidia-gpu" "gpu-feature-discovery" "gpu-operator" -}}
+{{- if has (base .Values.image.repository) $nvidias -}}
+  {{- printf "image.repository: %s is NVIDIA's image; name gpudra's, and its tag\n" .Values.image.repository -}}
 {{- end -}}
 {{- end -}}
 
