@@ -12,6 +12,7 @@ from core.model.duration import parse_duration
 from core.model.resource_slice import DRIVER_NAME
 from core.node.config_manager import ConfigFlags
 from core.node.health.xids import HealthRules
+from core.ports.storage import Configs
 
 PLUGINS_DIRECTORY = Path("/var/lib/kubelet/plugins")
 REGISTRY_DIRECTORY = Path("/var/lib/kubelet/plugins_registry")
@@ -45,6 +46,8 @@ class Settings:
     node_name: str
     strict_tuning: bool = False
     config_path: Path | None = None
+    configs: Configs | None = None
+    """A simulation has these in place of the files, if it was given a ConfigMap or a chart's values."""
     config_overrides: Mapping[str, str] = field(default_factory=dict)
     config_flags: ConfigFlags = field(default_factory=ConfigFlags)
     mig_layouts_path: Path | None = None

@@ -24,18 +24,23 @@ class AgentFlags:
     default_config: options.DefaultConfig = None
     api: options.ApiChoice = options.ApiFlag.AUTO
     mig: options.Mig = MigPolicy.STATIC
+    mig_strategy: options.MigStrategyChoice = None
     mig_layouts: options.MigLayoutsPath = None
     strict_tuning: options.StrictTuning = False
 
     @property
     def settings(self) -> Settings:
-        return Settings(
+        from gpudra.simulation.configs import with_held_configs
+
+        settings = Settings(
             node_name="",
             strict_tuning=self.strict_tuning,
             config_path=self.config,
             config_flags=ConfigFlags(self.api.serving_api, self.mig, self.default_config),
+            config_overrides={"migStrategy": self.mig_strategy} if self.mig_strategy else {},
             mig_layouts_path=self.mig_layouts,
         )
+        return with_held_configs(settings)
 
 
 @dataclass(frozen=True)

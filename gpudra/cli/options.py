@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from core.errors import BadInput, Code
-from core.model.config import MigPolicy, ServingApi
+from core.model.config import MigPolicy, MigStrategy, ServingApi
 from core.model.duration import parse_duration
 from gpudra.runtime import LogFormat, LogLevel
 
@@ -90,6 +90,10 @@ Mig = Annotated[
         envvar="GPUDRA_MIG",
         help="Offer existing MIG partitions, create them on demand, or follow nvidia.com/mig.config.",
     ),
+]
+MigStrategyChoice = Annotated[
+    MigStrategy | None,
+    Option("--mig-strategy", help="How the device-plugin API names MIG devices. It overrides the config."),
 ]
 MigLayoutsPath = Annotated[
     Path | None,

@@ -69,7 +69,7 @@ class EmbeddedNode:
             mps=self.mps,
             node=OwnNode(api, self.name),
             recorder=ApiEventRecorder(api, self.name),
-            configs=config_files(self.settings, self.state_directory),
+            configs=self.settings.configs or config_files(self.settings, self.state_directory),
             state_directory=self.state_directory,
             cdi_directory=self.cdi_directory,
             advertiser_of=lambda _: kubelet,

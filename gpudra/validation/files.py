@@ -14,39 +14,24 @@ from adapters.files.config.load import (
     embedded_config_problems,
     embedded_configs,
     holds_configs,
-    is_chart_values,
     is_config_map,
     read_config,
     sole_config,
 )
 from adapters.files.config.overrides import value_at
-from adapters.files.mig_layouts.load import is_layouts_file, layout_texts, only_document
+from adapters.files.config.values import beside_configs, configs_path, flags_in, is_chart_values, overrides_in
+from adapters.files.mig_layouts.load import CHART_LAYOUTS, is_layouts_file, layout_texts, only_document
 from adapters.files.reader import read_documents, require_readable_together
 from adapters.files.yaml import AliasTally
 from adapters.k8s.conversion.manifests import Converted, convert
 from core.diagnostics.validation.configs import can_partition_on_demand, check_config, parts_needing_mps
 from core.errors import BadInput, Code, Problem
-from core.model.config import Config, MigPolicy, ServingApi
+from core.model.config import Config, MigPolicy
 from core.model.document import Document, FieldError
 from core.node.config_manager import ConfigFlags
 from gpudra.validation.layouts import check_held_layouts, check_layouts, take_layouts
 from gpudra.validation.manifests import KNOWN_GPUS, CheckedFile, ManifestChecks, notes_on
 
-CHART_OVERRIDES = {
-    "compatWithCPUManager": "plugin.passDeviceSpecs",
-    "deviceIDStrategy": "plugin.deviceIDStrategy",
-    "deviceListStrategy": "plugin.deviceListStrategy",
-    "failOnInitError": "failOnInitError",
-    "gdrcopyEnabled": "gdrcopyEnabled",
-    "gdsEnabled": "gdsEnabled",
-    "migStrategy": "migStrategy",
-    "mofedEnabled": "mofedEnabled",
-    "nvidiaDevRoot": "nvidiaDevRoot",
-}
-"""Each of these chart values overrides a key under `flags` in every config."""
-
-_CHART_APIS = {serving_api.value: serving_api for serving_api in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
-_CHART_LAYOUTS = ("migLayouts", "file")
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -177,27 +162,30 @@ def check_config_file(document: Document, checked: CheckedFile) -> None:
 
 
 def _check_values(values: Document, checked: CheckedFile) -> None:
-    has_layouts = bool(value_at(values.data, _CHART_LAYOUTS))
+    has_layouts = bool(value_at(values.data, CHART_LAYOUTS))
     if has_layouts:
-        check_held_layouts(values, _CHART_LAYOUTS, checked)
+        check_held_layouts(values, CHART_LAYOUTS, checked)
     if has_layouts and values.data.get("mig") != MigPolicy.DECLARED:
-        fault = FieldError(_CHART_LAYOUTS, "has no effect unless mig is declared", "Set `mig: declared`")
+        fault = FieldError(CHART_LAYOUTS, "has no effect unless mig is declared", "Set `mig: declared`")
         checked.warnings.append(values.refusal(Code.MIG_LAYOUT_IGNORED, fault).problem)
-    if not has_layouts or value_at(values.data, ("config", "map")):
+    if value_at(values.data, configs_path(values)):
         _check_held_configs(values, checked)
+    elif not has_layouts:
+        name = beside_configs(values, "name")
+        cause = "these are chart values, with no config in them"
+        remedy = f"Check the ConfigMap {name} too" if name else "Check the rest with `helm template`"
+        checked.warnings.append(values.refusal_at((), Code.CONFIG_NOT_FOUND, cause, remedy).problem)
+        checked.unchecked["file of chart values"] += 1
 
 
 def _check_held_configs(holder: Document, checked: CheckedFile) -> None:
     """Check each config in a ConfigMap or in a chart's values."""
     checked.problems += embedded_config_problems(holder)
-    values = {} if is_config_map(holder) else holder.data
-    mig = MigPolicy.DYNAMIC if values.get("mig") == "dynamic" else MigPolicy.STATIC
-    flags = ConfigFlags(_CHART_APIS.get(str(values.get("api"))), mig)
-    overrides = {
-        key: _text(values[name]) for name, key in CHART_OVERRIDES.items() if values.get(name) is not None
-    }
+    given = ConfigFlags() if is_config_map(holder) else flags_in(holder)
+    mig = MigPolicy.DYNAMIC if given.mig is MigPolicy.DYNAMIC else MigPolicy.STATIC
+    flags, overrides = ConfigFlags(given.api, mig), {} if is_config_map(holder) else overrides_in(holder)
     configs = []
-    for document in embedded_configs(holder):
+    for document in embedded_configs(holder).values():
         if config := _try_on_nodes(document, flags, overrides, checked):
             configs.append(config)
             if _turns_mps_off(holder):
@@ -248,7 +236,3 @@ def _try_on_nodes(
     )
     checked.add(document, check_config(config, flags, KNOWN_GPUS), "config")
     return config
-
-
-def _text(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -30,6 +30,7 @@ from adapters.files.config.schema import (
     PluginFlags,
     SharingMethod,
 )
+from adapters.files.config.values import configs_path
 from adapters.files.embedded import embedded_document
 from core.errors import BadInput, Code, Problem
 from core.model.config import (
@@ -53,8 +54,6 @@ from core.model.repair import RepairPolicy
 _PLUGIN_KEYS = ("flags", "sharing", "resources")
 
 _CONFIG_MAP_DATA = ("data",)
-_CHART_CONFIGS = ("config", "map")
-_CHART_DEFAULT = ("config", "default")
 _CONFIG_KEY = re.compile(r'^[\s{]*"?(version"?: *"?v1\b|(flags|sharing|gpus|imex|repair)"?:)', re.MULTILINE)
 # MIG Manager's list of the GPUs' clients also begins with `version: v1`.
 _MIG_MANAGER_CLIENTS = "systemd-services:"
@@ -199,11 +198,6 @@ def is_config_map(document: Document) -> bool:
     return bool(value_at(document.data, ("kind",)) == "ConfigMap")
 
 
-def is_chart_values(document: Document) -> bool:
-    sections = (value_at(document.data, (key,)) for key in ("config", "migLayouts"))
-    return any(isinstance(it, dict) for it in sections) and "kind" not in document.data
-
-
 def holds_configs(config_map: Document) -> bool:
     """Return whether the ConfigMap holds gpudra's configs, and not those of some workload beside it."""
     texts = map(str, _entries(config_map, _CONFIG_MAP_DATA).values())
@@ -212,8 +206,9 @@ def holds_configs(config_map: Document) -> bool:
 
 def embedded_config_problems(parent: Document) -> Iterator[Problem]:
     """Yield the problems of each config in a ConfigMap or a chart's values."""
-    path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
-    names, default = list(_entries(parent, path)), value_at(parent.data, _CHART_DEFAULT)
+    path = _configs_path(parent)
+    default_path = (*path[:-1], "default")
+    names, default = list(_entries(parent, path)), value_at(parent.data, default_path)
     if not names:
         fault = FieldError(
             path, "holds no configs", "Give each a key there, or check the config files themselves"
@@ -221,7 +216,7 @@ def embedded_config_problems(parent: Document) -> Iterator[Problem]:
         yield parent.refusal(Code.BAD_CONFIG, fault).problem
     elif default and default not in names:
         fault = FieldError(
-            _CHART_DEFAULT, f"is {default!r}, but the configs are {', '.join(names)}", "Name one of those"
+            default_path, f"is {default!r}, but the configs are {', '.join(names)}", "Name one of those"
         )
         yield parent.refusal(Code.CONFIG_NOT_FOUND, fault).problem
     for name in names:
@@ -231,12 +226,17 @@ def embedded_config_problems(parent: Document) -> Iterator[Problem]:
             yield replace(error.problem, code=Code.BAD_CONFIG)
 
 
-def embedded_configs(parent: Document) -> Iterator[Document]:
-    """Yield each config in a ConfigMap or a chart's values that can be parsed."""
-    path = _CONFIG_MAP_DATA if is_config_map(parent) else _CHART_CONFIGS
+def embedded_configs(parent: Document) -> dict[str, Document]:
+    """Return each config in a ConfigMap or a chart's values that can be parsed, by its name."""
+    path, configs = _configs_path(parent), {}
     for name in _entries(parent, path):
         with suppress(BadInput):
-            yield _entry(parent, (*path, name))
+            configs[str(name)] = _entry(parent, (*path, name))
+    return configs
+
+
+def _configs_path(parent: Document) -> FieldPath:
+    return _CONFIG_MAP_DATA if is_config_map(parent) else configs_path(parent)
 
 
 def _entries(parent: Document, path: FieldPath) -> dict[str, Any]:

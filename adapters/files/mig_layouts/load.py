@@ -17,6 +17,7 @@ from core.model.document import Document, FieldError, FieldPath, unknown_field
 from core.model.mig_config import DeviceFilter, LayoutEntry, Layouts
 
 LAYOUTS_KEY = "mig-configs"
+CHART_LAYOUTS = ("migLayouts", "file")
 
 _HAS_LAYOUTS = re.compile(rf"""(^|[{{,])[ \t]*["']?{LAYOUTS_KEY}["']? *:""", re.MULTILINE)
 _PCI_ID = r"0[xX]0*[0-9a-fA-F]{1,8}|[1-9][0-9]{0,9}"
@@ -53,7 +54,11 @@ def read_layouts(document: Document) -> LayoutsRead:
 
 
 def sole_document(documents: Sequence[Document], source: str) -> Document:
-    """Return the layouts of a file: its one document, or the one that a ConfigMap among them holds."""
+    """Return the layouts of a file: its one document, or the one that a ConfigMap or values hold."""
+    if documents and (held_by_values := value_at(documents[0].data, CHART_LAYOUTS)):
+        if isinstance(held_by_values, str):
+            return embedded_document(documents[0], CHART_LAYOUTS, only_document)
+        return documents[0].part(CHART_LAYOUTS)
     held = [(each, path) for each in documents if is_config_map(each) for path in layout_texts(each)]
     if len(held) > 1:
         parent, path = held[1]

@@ -9,10 +9,10 @@ import yaml
 
 from adapters.files.config.load import read_config
 from adapters.files.config.schema import ConfigFile
+from adapters.files.config.values import CHART_OVERRIDES
 from adapters.files.yaml import parse_documents
 from core.errors import BadInput
 from gpudra.cli.plugin_flags import PLUGIN_FLAGS
-from gpudra.validation.files import CHART_OVERRIDES
 from tests.support.cluster import CommandFailed
 from tests.support.cluster.chart import CHART
 from tests.support.cluster.commands import run

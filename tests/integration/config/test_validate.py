@@ -91,7 +91,7 @@ def test_an_entry_in_quotes_is_placed_at_its_key(validate):
 def test_chart_values_are_checked_with_their_default(validate):
     values = "config:\n  default: b\n  map:\n    a:\n      version: v2\n"
     assert validate(values) == (1, [("error", "ConfigNotFound", 2), ("error", "BadConfig", 5)])
-    assert validate("config: {name: elsewhere}") == (1, [("error", "BadConfig", 1)])
+    assert validate("config: {name: elsewhere}") == (0, [("warning", "ConfigNotFound", 1)])
 
 
 def test_claims_are_checked_with_their_parameters_and_namespace(validate):
