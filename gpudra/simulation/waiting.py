@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from adapters.k8s.api import POD, Json, dig, ref_of
@@ -9,8 +10,10 @@ from adapters.k8s.codecs.pods import claims_of, decode_requirements, is_allocate
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.cluster import MemoryCluster
 from core.errors import Code, Refusal
+from core.planning.moves import MoveAdvice, MoveAdvisor
 from core.planning.shortfall.answer import GpuShortfall, Obstacle, WaitingPods, find_shortfall
 from core.scheduling.filter.requirements import PodRequirements
+from core.scheduling.trial_fleet import TrialFleet
 
 # With any other code, such as that of a missing class, more GPUs would change nothing.
 _NO_ROOM = (Code.NO_DEVICES_FIT, Code.NO_NODE_FITS)
@@ -52,3 +55,15 @@ def shortfall_of(
     for group, own in groups.items():
         obstacles |= {str(ref_of(pod.body)): shortfall.obstacles[group] for pod in own}
     return shortfall, obstacles
+
+
+def advice_for(cluster: MemoryCluster, pods: Sequence[WaitingPod]) -> Iterator[tuple[str, MoveAdvice]]:
+    """Yield the pods to move for each of these pods, as if it were the only one that waits."""
+    if not pods:
+        return
+    scheduler = cluster.scheduler
+    fleet = TrialFleet(scheduler.node_filter(), scheduler.node_infos().values())
+    advisor = MoveAdvisor(fleet, cache(scheduler.movable_pods))
+    for pod in pods:
+        if pod.requirements and (advice := advisor.advise(pod.requirements.nameless())):
+            yield str(ref_of(pod.body)), advice

@@ -86,7 +86,10 @@ def _reasons(status: SchedulingStatus) -> Iterator[Text]:
     if unshown := sum(len(group.nodes) for group in groups[_MAX_GROUPS:]):
         yield from (joined(), joined(f"Other reasons rule out {counted(unshown, 'more node')}: see -o json."))
     if status.advice:
-        yield from (joined(), *advice_lines("The free GPUs are fragmented. It", advice_json(status.advice)))
+        yield from (
+            joined(),
+            *advice_lines("The free capacity is fragmented. It", advice_json(status.advice)),
+        )
 
 
 def _gpus(gpus: HeldGpus) -> Iterator[Text]:

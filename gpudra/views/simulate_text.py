@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from core.errors import Code
 from core.model.quantity import format_quantity
 from core.text import counted, first_few
+from gpudra.views.moves import advice_lines
 from gpudra.views.simulate import Report
 from gpudra.views.simulate_waiting import fragmentation_line, other_obstacles_line, shortage_line
 from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines, print_table, styled
@@ -51,6 +52,8 @@ def print_report(report: Report, wide: bool = False) -> None:
 def _print_answers(report: Report) -> None:
     for line in *shortage_line(report), *fragmentation_line(report), *other_obstacles_line(report):
         print_line(styled(line, "bold"))
+    for advice in report["advice"]:
+        print_lines(advice_lines(advice["pod"], advice))
     if report["waiting"]:
         print_line()
 

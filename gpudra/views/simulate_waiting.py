@@ -10,11 +10,13 @@ from adapters.k8s.memory.cluster import MemoryCluster
 from core.planning.shortfall.answer import Obstacle
 from core.scheduling.allocator.shortage import name_claim, name_request
 from core.text import counted, first_few
-from gpudra.simulation.waiting import WaitingPod, shortfall_of, waiting_pods
+from gpudra.simulation.waiting import WaitingPod, advice_for, shortfall_of, waiting_pods
+from gpudra.views.moves import advice_json
 
 _Report = dict[str, Any]
 
 _MAX_PRODUCTS = 3
+_MAX_ADVISED = 3
 
 
 def waiting_report(cluster: MemoryCluster) -> _Report:
@@ -23,6 +25,7 @@ def waiting_report(cluster: MemoryCluster) -> _Report:
     alike = defaultdict[tuple[Obstacle, str], list[WaitingPod]](list)
     for pod in pods:
         alike[obstacles[str(ref_of(pod.body))], _without_own_names(pod)].append(pod)
+    fragmented = [own[0] for (obstacle, _), own in alike.items() if obstacle is Obstacle.FRAGMENTATION]
     return {
         "gpusShort": sum(shortfall.gpus_by_products.values()),
         "gpusShortIsExact": shortfall.is_exact,
@@ -31,6 +34,10 @@ def waiting_report(cluster: MemoryCluster) -> _Report:
             for products, gpus in shortfall.gpus_by_products.items()
         ],
         "fragmented": Obstacle.FRAGMENTATION in obstacles.values(),
+        "advice": [
+            {"pod": pod, **advice_json(advice)}
+            for pod, advice in advice_for(cluster, fragmented[:_MAX_ADVISED])
+        ],
         "waiting": [
             {"pods": [str(ref_of(pod.body)) for pod in own], "obstacle": obstacle, "reason": _reason(own[0])}
             for (obstacle, _), own in alike.items()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
 from adapters.k8s.codecs.claims import allocated_devices
+from adapters.k8s.codecs.movable_pods import decode_movable_pod
 from adapters.k8s.codecs.pods import (
     EXTENDED_CLAIM_ANNOTATION,
     claims_of,
@@ -28,6 +29,7 @@ from core.diagnostics.utilization import ResourceUtilization, fleet_utilization
 from core.errors import Code, Problem, Refusal
 from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import Feature
+from core.planning.moves import MovablePod
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.extended_resources import ExtendedResourceClaim
@@ -36,6 +38,7 @@ from core.scheduling.filter.node_totals import CountedNodeInfo, CountedPods
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 
 _LONGEST_NAME_PREFIX = 220
+_EXISTING = " (existing)"
 
 _NOW = "1970-01-01T00:00:00Z"
 
@@ -80,8 +83,23 @@ class Scheduler:
     def add_recorded_pod(self, pod: Json) -> None:
         """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
         if node := occupied_node(pod):
-            self._pods_by_node[node][f"{ref_of(pod)} (existing)"] = decode_resource_use(pod)
+            self._pods_by_node[node][f"{ref_of(pod)}{_EXISTING}"] = decode_resource_use(pod)
             self._recorded_pods[str(ref_of(pod))] = pod
+
+    def movable_pods(self, node: str) -> list[MovablePod]:
+        """Return those of the node's pods that could be moved, recorded ones included."""
+
+        def decode(key: str) -> MovablePod | None:
+            name = NamespacedName.parse(key.removesuffix(_EXISTING))
+            is_recorded = key.endswith(_EXISTING)
+            pod = (
+                self._recorded_pods[str(name)]
+                if is_recorded
+                else self._store.get(POD, name.name, name.namespace)
+            )
+            return decode_movable_pod(pod, key, self._store.lookup)
+
+        return list(filter(None, map(decode, self._pods_by_node[node])))
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         before, after = old and occupied_node(old), new and occupied_node(new)

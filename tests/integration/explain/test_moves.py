@@ -108,3 +108,28 @@ def test_a_user_who_may_not_list_all_pods_gets_no_advice(world, explain, as_tena
     as_tenant()
 
     assert explain("pod/p", "-o", "json").json["advice"] is None
+
+
+def test_simulate_names_the_pod_to_move(simulate):
+    pods = [*asking("small-0"), *asking("small-1"), *asking("big", 4)]
+
+    (advice,) = simulate(pods, "--node=n:2=t4:4").json["advice"]
+
+    assert (advice["pod"], [(it["pod"], it["to"]) for it in advice["moves"]]) == (
+        "default/big",
+        [("default/small-0", "n-2")],
+    )
+    text = simulate(pods, "--node=n:2=t4:4", output="text").out
+    assert "default/big would fit on n-1 after moving 1 pod:\n  default/small-0 fits on n-2." in text
+
+
+def test_simulate_moves_the_pods_of_a_real_fleet(world, simulate):
+    for name in "mn":
+        world.add_node(name, "t4:2")
+    fill(world, workload("Deployment", replicas=2))
+
+    (advice,) = simulate(claiming("p", 2), "--cluster").json["advice"]
+
+    assert [(it["pod"], it["to"], it["hasController"]) for it in advice["moves"]] == [
+        ("default/w-0", "n", True)
+    ]
