@@ -15,6 +15,7 @@ from adapters.k8s.api import (
     DEVICE_CLASS,
     DRA_GROUP,
     DRA_VERSIONS,
+    LIMIT_RANGE,
     NAMESPACE,
     POD,
     QUOTA,
@@ -57,11 +58,12 @@ from core.model.document import Document, FieldError, FieldPath
 from core.model.resource_slice import Feature
 from core.text import release_name
 
-_KINDS = (NAMESPACE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, TAINT_RULE, BUDGET, QUOTA, POD, *WORKLOADS)
+_POLICIES = (BUDGET, QUOTA, LIMIT_RANGE)
+_KINDS = (NAMESPACE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, TAINT_RULE, *_POLICIES, POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 # As with `helm upgrade`, a field that the new manifest leaves out is gone.
-_REPLACED_WHOLE = (DEVICE_CLASS, TAINT_RULE, BUDGET, QUOTA, *POD_GROUPS, *WORKLOADS)
+_REPLACED_WHOLE = (DEVICE_CLASS, TAINT_RULE, *_POLICIES, *POD_GROUPS, *WORKLOADS)
 # Kubernetes 1.35 took these out of a rule's deviceSelector, so the client's models lack them.
 _ALPHA_RULE_FIELDS = {"deviceClassName": "str", "selectors": "list[V1DeviceSelector]"}
 _RULE_SELECTOR = ("spec", "deviceSelector")
@@ -78,10 +80,10 @@ class Admission:
     def __init__(self, store: MemoryApi, check_selector: CheckSelector, simulating: bool = False) -> None:
         """With `simulating`, also refuse what the release does not serve.
 
-        Without it, budgets, quotas and PodGroups are skipped, and so are DaemonSets: one that is given to
+        Without it, policies and PodGroups are skipped, and so are DaemonSets: one that is given to
         `gpudra validate` is most likely a plugin's own manifest, mistaken for its config.
         """
-        self._skipped_kinds = () if simulating else (DAEMON_SET, BUDGET, QUOTA, *POD_GROUPS)
+        self._skipped_kinds = () if simulating else (DAEMON_SET, *_POLICIES, *POD_GROUPS)
         self._store = store
         self._check_selector = check_selector
         self._simulating = simulating
@@ -99,8 +101,8 @@ class Admission:
                 skipped[document.data["kind"]] += 1
         uids = {str(dig(document.data, "metadata", "uid")) for _, document in known}
         now = self._now()
-        # Namespaces go first, because their labels decide what the rest may ask for.
-        for kind, document in sorted(known, key=lambda entry: entry[0] is not NAMESPACE):
+        # Namespaces and LimitRanges go first, because they decide what the rest may ask for, and get.
+        for kind, document in sorted(known, key=lambda entry: entry[0] not in (NAMESPACE, LIMIT_RANGE)):
             body = document.data
             if fault := next(_shape_faults(kind, body), None) or next(self._faults(kind, body), None):
                 raise document.refusal(Code.BAD_MANIFEST, fault)

@@ -15,6 +15,7 @@ from adapters.k8s.api import (
     DEVICE_CLASS,
     DRA_GROUP,
     DRA_VERSIONS,
+    LIMIT_RANGE,
     NODE,
     POD,
     SLICE,
@@ -31,6 +32,7 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.memory.budgets import require_budget_allows
+from adapters.k8s.memory.limit_ranges import with_default_resources
 from adapters.k8s.memory.validation.writes import (
     validate,
     validate_recorded,
@@ -215,6 +217,8 @@ class MemoryApi:
 
     def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
         """Return the object as it would be stored, or raise InvalidObject."""
+        if kind is POD and not old and self._objects[LIMIT_RANGE]:
+            return with_default_resources(body, self.find(LIMIT_RANGE, ref_of(body).namespace))
         if kind.group != DRA_GROUP:
             return body
         if dig(body, "metadata", "annotations", RECORDED) is not None:

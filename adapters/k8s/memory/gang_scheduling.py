@@ -194,4 +194,6 @@ def _does_not_fit(gang: Gang, minimum: int, fit: int, why: Problem) -> Problem:
     cause = f"Only {fit} {needs} fit. The next does not" if fit else f"None {needs} fits"
     if minimum == 1:
         cause = f"No pod of gang {gang.name} fits"
-    return replace(why, code=Code.GANG_DOES_NOT_FIT, cause=f"{cause}: {why.cause}")
+    # Another code, such as that of a missing class, says better what to do.
+    code = Code.GANG_DOES_NOT_FIT if why.code in (Code.NO_DEVICES_FIT, Code.NO_NODE_FITS) else why.code
+    return replace(why, code=code, cause=f"{cause}: {why.cause}")

@@ -12,6 +12,7 @@ from adapters.k8s.api import (
     CLAIM_TEMPLATE,
     DEVICE_CLASS,
     DRA_GROUP,
+    LIMIT_RANGE,
     NAMESPACE,
     NODE,
     POD,
@@ -30,6 +31,7 @@ from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import DRA_VERSION_FROM, RECORDED, MemoryApi, merge
 from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
+from adapters.k8s.memory.limit_ranges import defaults_of
 from adapters.k8s.memory.quota_ledger import QuotaLedger
 from adapters.k8s.memory.quota_usage import amounts
 from adapters.k8s.readers.explain import read_lists, read_taint_rules
@@ -41,9 +43,10 @@ from core.model.document import Document, FieldError
 from core.model.releases import NEWEST, Release, release
 from core.model.resource_slice import DRIVER_NAME, Feature
 
+_POLICIES = (QUOTA, LIMIT_RANGE)
 KINDS = {
     kind.name: kind
-    for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE, QUOTA)
+    for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE, *_POLICIES)
 }
 
 _DEVICE_FIELDS = {
@@ -61,6 +64,7 @@ _DECODERS: dict[Kind, Callable[[Json], object]] = {
     TAINT_RULE: lambda body: decode_taint_rules([body]),
     CLAIM: lambda body: (decode_claim_spec(body), allocated_devices(body), pods_of(body)),
     QUOTA: lambda body: (QuotaLedger(body), amounts(dig(body, "status", "used"))),
+    LIMIT_RANGE: lambda body: list(map(amounts, defaults_of(body))),
     POD: lambda body: (decode_requirements(body), extended_requests(body)),
 }
 
@@ -71,12 +75,13 @@ def is_recorded(body: Json) -> bool:
 
 def from_cluster(api: Api) -> tuple[list[tuple[Kind, Json]], list[str]]:
     """Return a cluster's objects, and a note for each kind that may be left unread and was."""
-    lists = read_lists(api, [kind for kind in KINDS.values() if kind not in (TAINT_RULE, QUOTA)])
+    lists = read_lists(api, [kind for kind in KINDS.values() if kind not in (TAINT_RULE, *_POLICIES)])
     lists[TAINT_RULE], unread = read_taint_rules(api)
     notes = [unread.cause] if unread else []
-    if (quotas := unless_forbidden(partial(api.find, QUOTA))) is None:
-        notes.append("You may not list resourcequotas, so the cluster's quotas were not checked")
-    lists[QUOTA] = quotas or []
+    for kind in _POLICIES:
+        if (bodies := unless_forbidden(partial(api.find, kind))) is None:
+            notes.append(f"You may not list {kind.plural}, so those of the cluster were not applied")
+        lists[kind] = bodies or []
     # The items of a list have no apiVersion or kind.
     objects = [
         (kind, _as_recorded({"apiVersion": api.version_of(kind), "kind": kind.name, **body}))

@@ -100,7 +100,7 @@ def test_limits_count_as_devices_only_where_dra_serves_them(simulate):
     assert refused(simulate(items, "--node=t4:2", "--api=device-plugin")) == []
 
 
-@pytest.mark.parametrize(("key", "code"), [(GPUS, "GangIncomplete"), (DEVICES, "GangDoesNotFit")])
+@pytest.mark.parametrize(("key", "code"), [(GPUS, "GangIncomplete"), (DEVICES, "QuotaExceeded")])
 def test_a_gang_that_a_quota_cuts_short_does_not_start(simulate, key, code):
     mark = {"metadata": {"annotations": {GANG_ANNOTATION: "g", GANG_MIN_ANNOTATION: "3"}}}
     gang = [merge(asking(name)[0], mark) for name in "abc"]
@@ -108,7 +108,7 @@ def test_a_gang_that_a_quota_cuts_short_does_not_start(simulate, key, code):
     result = simulate([quota({key: 2}), *gang], "--node=t4:4")
 
     assert (phases(result), result.json["pods"][0]["code"]) == (["Pending"] * 3, code)
-    assert "quota" in result.json["pods"][0]["reason"]
+    assert "Raise the quota" in result.json["pods"][0]["reason"]
 
 
 def test_the_example_keeps_each_team_to_its_gpus_however_it_asks(simulate, tmp_path):
@@ -126,6 +126,26 @@ def test_the_example_keeps_each_team_to_its_gpus_however_it_asks(simulate, tmp_p
 
     assert (phases(whole)[:2], refused(whole)) == (["Running"] * 2, ["no-limit", "no-claim"])
     assert (phases(shared)[:2], refused(shared)) == (["Running"] * 2, ["no-third", "no-whole"])
+
+
+@pytest.mark.parametrize(
+    ("bounds", "own", "expected"),
+    [
+        ({"default": {"cpu": 1}}, {}, ["w-2"]),
+        ({"max": {"cpu": 2}}, {}, ["w-1", "w-2"]),
+        ({"default": {"cpu": 2}, "defaultRequest": {"cpu": "500m"}}, {}, []),
+        ({"defaultRequest": {"cpu": "500m"}}, {"cpu": 1}, ["w-2"]),
+        ({"default": {"memory": "1Gi"}}, {}, ["w-0", "w-1", "w-2"]),
+    ],
+)
+def test_the_defaults_of_a_limit_range_are_what_a_quota_counts(simulate, bounds, own, expected):
+    limit_range = {**quota({}), "kind": "LimitRange", "spec": {"limits": [{"type": "Container", **bounds}]}}
+    deployment = workload("Deployment", [pod("w", limits=own)], replicas=3)
+
+    result = simulate([*deployment, quota({"requests.cpu": 2}), limit_range], "--node=t4")
+
+    assert refused(result) == expected
+    assert any("Refusal by `max`" in note for note in result.json["notes"]) == ("max" in bounds)
 
 
 def in_default(body, **more):

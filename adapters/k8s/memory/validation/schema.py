@@ -21,7 +21,8 @@ _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "bool": ((bool,), "true or false"),
 }
 # The models type a quantity as text, but the server also takes a number.
-_QUANTITY_MAPS = ("limits", "requests", "overhead")
+_LIMIT_RANGE_MAPS = ("default", "defaultRequest", "min", "max", "maxLimitRequestRatio")
+_QUANTITY_MAPS = ("limits", "requests", "overhead", *_LIMIT_RANGE_MAPS)
 _NODE_AMOUNTS = (("status", "capacity"), ("status", "allocatable"))
 _QUOTA_AMOUNTS = (("spec", "hard"), ("status", "hard"), ("status", "used"))
 _QUANTITY_FIELDS = ("sizeLimit", "divisor")
