@@ -9,6 +9,12 @@ from core.model.resource_slice import Toleration
 
 MAX_DEVICES = 32
 """The API server stores no more results than this for one claim."""
+VFIO_CLASS = "vfio.gpu.nvidia.com"
+"""It selects nothing, and exists because NVIDIA's DRA driver has a class of this name."""
+
+IMEX_CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+"""NVIDIA's driver for ComputeDomains installs this class."""
+
 LIMITS_CLAIM = "made for its limits"
 """This follows "claim" in messages about the claim for a pod's limits, which gets its real name later."""
 

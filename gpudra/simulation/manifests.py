@@ -7,6 +7,7 @@ from pathlib import Path
 from adapters.files.kustomize import without_kustomizations
 from adapters.files.reader import read_all, skipped_directories
 from adapters.k8s.memory.admission import objects_in
+from adapters.k8s.operators.compute_domains import channel_templates
 from adapters.k8s.operators.expansion import expand
 from adapters.k8s.operators.objects import NotSimulated
 from core.errors import BadInput, Code, Problem
@@ -35,7 +36,7 @@ def read_manifests(files: Sequence[Path], recursive: bool = False) -> Manifests:
         # The command that feeds a pipe may have failed, which must not look like success.
         cause = f"There is no manifest in {', '.join(map(str, files))}"
         raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
-    expansion = expand(documents)
+    expansion = expand([*documents, *channel_templates(documents)])
     notes = [*expansion.notes, *fake_load_notes(expansion.documents)]
     if repeated_keys:
         others = f". So do {len(repeated_keys) - 1} more, which `gpudra validate` lists"

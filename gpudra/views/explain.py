@@ -111,7 +111,6 @@ def _block(problem: Problem, where: str, *facts: str) -> Iterator[Text]:
 
 
 def _facts(group: RejectedNodes) -> Iterator[str]:
-    for fact, nodes in islice(group.facts.items(), _MAX_FACTS):
-        yield fact if len(nodes) == len(group.nodes) else f"{first_few(nodes, 3)}: {fact}"
+    yield from islice(group.located_facts(), _MAX_FACTS)
     if len(group.facts) > _MAX_FACTS:
         yield f"and {len(group.facts) - _MAX_FACTS} more: see -o json"

@@ -6,11 +6,19 @@ By contrast, `Unsatisfiable` only sends the pod on to the next node.
 from collections.abc import Iterable, Sequence
 
 from core.errors import Code, Problem, Refusal
-from core.model.claim_spec import LIMITS_CLAIM, MAX_DEVICES, DeviceConstraint, SubRequest
+from core.model.claim_spec import (
+    IMEX_CHANNEL_CLASS,
+    LIMITS_CLAIM,
+    MAX_DEVICES,
+    VFIO_CLASS,
+    DeviceConstraint,
+    SubRequest,
+)
 from core.scheduling.allocator.reasons import UnusablePool
 from core.scheduling.allocator.shortage import (
     LEAVE_TO_SCHEDULER,
     NARROW_ALL,
+    NO_VFIO,
     Phrase,
     clause,
     name_claim,
@@ -22,14 +30,22 @@ from core.scheduling.allocator.shortage import (
 )
 
 _MAX_CLASSES_SHOWN = 7
+_UNSUPPORTED_CLASSES = {
+    VFIO_CLASS: sentence(NO_VFIO),
+    IMEX_CHANNEL_CLASS: (
+        "ComputeDomains and their IMEX channels are not served or simulated by gpudra: on a cluster, install "
+        "NVIDIA's compute-domain driver beside it, and for a simulation leave this claim out"
+    ),
+}
 
 
 def class_not_found(claim: str, subrequest: SubRequest, classes: Iterable[str]) -> Refusal:
     # The chart has a class for each MIG profile, and the general ones have the shortest names.
-    names = sorted(classes, key=lambda name: (len(name), name))
+    names = sorted(set(classes) - {VFIO_CLASS}, key=lambda name: (len(name), name))
     known = ", ".join(sorted(names[:_MAX_CLASSES_SHOWN]))
     if omitted := len(names[_MAX_CLASSES_SHOWN:]):
         known += f" and {omitted} more"
+    remedy = f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet"
     return Refusal(
         Code.DEVICE_CLASS_NOT_FOUND,
         Phrase(
@@ -37,7 +53,7 @@ def class_not_found(claim: str, subrequest: SubRequest, classes: Iterable[str]) 
             name_request(claim, subrequest.name),
             f" names the DeviceClass {subrequest.device_class}, which does not exist",
         ),
-        f"Create it, or use one of {known}" if known else "Create it; the cluster has no DeviceClass yet",
+        _UNSUPPORTED_CLASSES.get(subrequest.device_class, remedy),
     )
 
 

@@ -4,6 +4,7 @@ Claims that ask for the same share one answer. So text that names a claim is bui
 then be given for each of them under its own name. An f-string would lose the phrase's parts.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ _MAX_VALUES_SHOWN = 3
 
 _IN_USE = "in use"
 _SHARING = "sharing"
+_VFIO_TYPE = re.compile(r"""type\s*==\s*["']vfio["']""")
 # By class, the GPUs that it takes and how a node gets some.
 _BY_SHARING = {
     f"unshared.{DRIVER_NAME}": ("not shared", "leave a GPU unshared in the node's config"),
@@ -39,6 +41,7 @@ _BY_SHARING = {
 
 LEAVE_TO_SCHEDULER = "let a real cluster's scheduler decide, as it does for all but immediate claims"
 NARROW_ALL = "narrow the selectors or ask for a count, since each replica of a shared GPU counts as a device"
+NO_VFIO = f"use the class {DRIVER_NAME} instead, since gpudra does not support or simulate VFIO passthrough"
 
 RequestAliases = Mapping[tuple[str, str], str]
 """These are other names for some requests, by their claim and their name."""
@@ -240,6 +243,8 @@ class Shortage:
         """This is the remedy for an obstacle that waiting does not remove, if there is one."""
         if self._oversize:
             return "split the claim into smaller ones" if self.wanted else NARROW_ALL
+        if not self.matched and any(_VFIO_TYPE.search(it.expression) for it in self.ruled_out):
+            return NO_VFIO
         if not self.matched:
             return f"change the class or the selectors, or add a node with such devices{self.or_configure}"
         if self.matched < (self.wanted or 1):
@@ -273,7 +278,10 @@ class Shortage:
         states |= dict.fromkeys(self.unsupported, "left out")
         states |= dict.fromkeys(self.by_name_only, "only for requests that name an amount")
         states |= {device: f"tainted {taint}" for device, taint in self.tainted}
-        states |= {it: f"unable to give {format_quantity(n)} of {name}" for it, name, n in self.unable}
+        states |= {
+            it: f"without the requested capacity ({name}: {format_quantity(n)})"
+            for it, name, n in self.unable
+        }
         counts = sorted(Counter(states.values()).items())
         if [count for _, count in counts] == [self.matched]:
             every = "the only match is" if self.matched == 1 else f"all {self.matched} matches are"

@@ -1,7 +1,7 @@
 """Tries a pod on nodes as the scheduler would, and keeps the reasons."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -45,10 +45,15 @@ class RejectedNodes:
         """It is true if the search was given up, so that the pod may still fit on these nodes."""
         return self.problem.code in GIVEN_UP
 
+    def located_facts(self) -> Iterator[str]:
+        """Yield each fact, after the names of its nodes unless it is true of them all."""
+        for fact, nodes in self.facts.items():
+            yield fact if len(nodes) == len(self.nodes) else f"{first_few(nodes, _MAX_SHOWN)}: {fact}"
+
     @property
     def summary(self) -> Phrase:
         """The summary has the first few nodes, the cause, and the first few facts."""
-        facts = list(islice(self.facts, _MAX_SHOWN))
+        facts = list(islice(self.located_facts(), _MAX_SHOWN))
         if len(self.facts) > _MAX_SHOWN:
             facts.append("...")
         details = f" ({'; '.join(facts)})" if facts else ""

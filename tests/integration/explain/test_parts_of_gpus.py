@@ -147,7 +147,7 @@ def test_more_shares_than_an_idle_gpu_has_are_not_worth_waiting_for(add_node, wh
     cause, facts, remedy = why(
         *(wanting(f"h{n}", shares(None)) for n in range(held)), wanting("p", shares(5))
     )
-    assert cause.endswith("the only match is unable to give 5 of shares")
+    assert cause.endswith("the only match is without the requested capacity (shares: 5)")
     assert (facts, remedy.startswith("Ask for an amount")) == ([], True)
 
 

@@ -84,7 +84,9 @@ def test_a_share_is_rounded_up_as_the_policy_says(policy, asked, given):
 )
 def test_an_amount_that_a_device_could_never_give_is_named(device):
     problem = unsatisfiable(in_turn(node_of(device), [wanting(9)])).problem
-    assert "the only match is unable to give 9 of memory. Ask for an amount" in problem.message
+    assert (
+        "the only match is without the requested capacity (memory: 9). Ask for an amount" in problem.message
+    )
 
 
 def test_a_full_device_says_what_is_left_and_who_has_the_rest():
