@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 from core.errors import Refusal
@@ -101,7 +101,9 @@ class MoveAdvisor:
     def _groups(self, waiting: PodRequirements, node: str) -> Iterable[Sequence[MovablePod]]:
         """Return groups of the node's pods, largest pod first, such that a smallest set is within one."""
         pods = sorted(self._movable_on(node), key=lambda pod: -_devices_held(pod.placement))
-        if compute_rejection(waiting, self._fleet.nodes[node]):
+        if compute_rejection(waiting, self._fleet.nodes[node]) or self._fleet.node_filter.topology.checks(
+            waiting
+        ):
             return [pods]
         holders = [pod for pod in pods if _devices_held(pod.placement)]
         if not _wants_one_device(waiting) or any(pod.placement.use.from_node for pod in holders):
@@ -122,7 +124,8 @@ class MoveAdvisor:
         return self._has_room_for[requirements]
 
     def _fits_now(self, requirements: PodRequirements, node: str) -> bool:
-        if not (fits := bool(self._try(_WAITING, requirements, node))):
+        # Affinity and spread may allow the node once pods have moved, so only its room is tried here.
+        if not (fits := bool(self._try(_WAITING, replace(requirements, identity=None), node))):
             self._full_for[requirements].add(node)
         return fits
 

@@ -7,9 +7,9 @@ from core.model.claim import AllocatedDevice
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.node_totals import CountedNodeInfo, CountedPods
+from core.scheduling.filter.pod_rules import HOSTNAME_LABEL
 from core.scheduling.filter.requirements import NodeInfo, NodeRejection, PodRequirements, PodResourceUse
-
-HOSTNAME_LABEL = "kubernetes.io/hostname"
+from core.scheduling.filter.topology import PodTopology
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class TrialFleet:
     """Holds nodes and their pods. It changes the `usage` of the filter that it is given."""
 
     def __init__(self, node_filter: NodeFilter, node_infos: Iterable[NodeInfo] = ()) -> None:
+        topology = PodTopology(namespace_labels=node_filter.topology.namespace_labels)
         # The claims that it makes up have no holder that a reason could name.
-        self.node_filter = replace(node_filter, holder_of=lambda _: None)
+        self.node_filter = replace(node_filter, holder_of=lambda _: None, topology=topology)
         self.nodes: dict[str, CountedNodeInfo] = {}
         for node_info in node_infos:
             self.add_node(node_info)
@@ -38,6 +39,12 @@ class TrialFleet:
         pods = CountedPods()
         pods.update(node_info.pod_resources)
         self.nodes[node_info.name] = CountedNodeInfo(**vars(replace(node_info, pod_resources=pods)))
+        self.node_filter.topology.add_node(self.nodes[node_info.name])
+
+    def remove_node(self, name: str) -> None:
+        """Take a node out, with its pods. Their claims stay allocated."""
+        del self.nodes[name]
+        self.node_filter.topology.remove_node(name)
 
     def try_on(self, pod: str, requirements: PodRequirements, node: str) -> PodPlacement | NodeRejection:
         """Return what the pod would take of the node, and change nothing. The filter may raise Refusal."""
@@ -48,7 +55,7 @@ class TrialFleet:
         classes, from_node = self.node_filter.resource_classes, dict(requirements.resources)
         by_dra = [name for name in from_node if classes.left_to_dra(name, node_info)]
         through_dra = {name: from_node.pop(name) for name in by_dra}
-        use = PodResourceUse(from_node, through_dra, compute=dict(requirements.compute))
+        use = requirements.resource_use(from_node, through_dra)
         return PodPlacement(pod, node, use, {f"{pod}#{n}": it for n, it in enumerate(outcome.devices)})
 
     def add(self, placement: PodPlacement) -> None:

@@ -11,6 +11,7 @@ from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended
 from adapters.k8s.codecs.closed_claims import decode_shared_claim
 from adapters.k8s.codecs.compute import is_extended, node_compute, pod_compute
 from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.codecs.pod_rules import decode_identity, decode_pod_rules, decode_terms
 from adapters.k8s.codecs.resource_slices import decode_taint
 from core.errors import Code, Refusal, refusal
 from core.model.claim import MAX_CONSUMERS
@@ -24,11 +25,11 @@ from core.scheduling.filter.requirements import (
     CORDON,
     ContainerLimits,
     NodeInfo,
-    NodeSelectorRequirement,
     NodeSelectorTerms,
     PodRequirements,
     PodResourceUse,
 )
+from core.scheduling.filter.selectors import NodeSelectorRequirement
 
 Lookup = Callable[[Kind, str, str], Json | None]
 """A lookup returns the object of this kind, name and namespace, or None."""
@@ -71,7 +72,13 @@ def decode_resource_use(pod: Json) -> PodResourceUse:
     """Return what the pod takes, with its extended resources divided between its node and DRA."""
     asked = pod_extended_resources(pod)
     through_dra = {name: asked.pop(name) for _, name, _ in extended_requests(pod) if name in asked}
-    return PodResourceUse(asked, through_dra, compute=pod_compute(pod))
+    return PodResourceUse(
+        asked,
+        through_dra,
+        compute=pod_compute(pod),
+        identity=decode_identity(pod),
+        anti_affinity=decode_terms(pod, "podAntiAffinity"),
+    )
 
 
 def _container_limits(pod: Json) -> Iterator[ContainerLimits]:
@@ -174,6 +181,8 @@ def decode_requirements(pod: Json, claims: Sequence[Json] = ()) -> PodRequiremen
         tuple((str(ref_of(claim)), _terms(selector)) for claim, selector in claim_selectors if selector),
         tuple(_container_limits(pod)) if resources else (),
         tuple(pod_compute(pod).items()),
+        decode_pod_rules(pod),
+        decode_identity(pod),
     )
 
 

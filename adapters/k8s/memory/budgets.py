@@ -6,10 +6,10 @@ A budget is counted when it is asked, so it has no status and is never out of da
 import re
 from collections.abc import Iterator
 
-from adapters.k8s.api import BUDGET, POD, Api, Json, Kind, dig, has_labels, ref_of
+from adapters.k8s.api import BUDGET, POD, Api, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.evictions import blocked_by_budget, blocked_by_several_budgets
+from adapters.k8s.codecs.pod_rules import decode_label_selector
 from core.model.document import FieldError
-from core.scheduling.filter.requirements import NodeSelectorRequirement
 
 _SCALED = {
     kind.name: kind
@@ -93,15 +93,9 @@ def _is_healthy(pod: Json) -> bool:
 
 def _selects(budget: Json, pod: Json) -> bool:
     """Return whether the budget covers the pod. An empty selector covers all, and a missing one none."""
-    if (selector := dig(budget, "spec", "selector")) is None:
-        return False
+    selector = decode_label_selector(dig(budget, "spec", "selector"))
     labels = pod["metadata"].get("labels") or {}
-    requirements = (
-        NodeSelectorRequirement(it["key"], it["operator"], tuple(it.get("values") or ()))
-        for it in selector.get("matchExpressions") or ()
-    )
-    matches = has_labels(pod, selector.get("matchLabels") or {})
-    return matches and all(it.admits(labels.get(it.key)) for it in requirements)
+    return selector is not None and all(it.admits(labels.get(it.key)) for it in selector)
 
 
 def budget_faults(budget: Json) -> Iterator[FieldError]:

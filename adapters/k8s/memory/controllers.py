@@ -9,6 +9,7 @@ from adapters.k8s.codecs.claims import allocated_devices, alternatives_of, claim
 from adapters.k8s.codecs.resource_slices import decode_taint_rules
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.pod_labels import labelled_template
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.workloads import (
     WORKLOADS,
@@ -18,7 +19,6 @@ from adapters.k8s.memory.workloads import (
     nodes_for_daemon_sets,
     owned_by,
     owner_uid,
-    spec_of,
     wanted_pods,
 )
 from core.model.claim import AllocatedDevice, ObjectRef
@@ -102,7 +102,9 @@ class Controllers:
         return [pod for pod in pods if ref_of(pod).name not in wanted]
 
     def _add_pods(self, workload: Json, count: int) -> None:
-        ref, template, number = ref_of(workload), spec_of(workload)["template"], 0
+        if count <= 0:
+            return
+        ref, template, number = ref_of(workload), labelled_template(workload), 0
         for _ in range(count):
             while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
                 number += 1

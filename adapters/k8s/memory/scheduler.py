@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
 from adapters.k8s.codecs.claims import allocated_devices
 from adapters.k8s.codecs.movable_pods import decode_movable_pod
@@ -36,6 +36,7 @@ from core.scheduling.filter.extended_resources import ExtendedResourceClaim
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.node_totals import CountedNodeInfo, CountedPods
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements
+from core.scheduling.filter.topology import PodTopology
 
 _LONGEST_NAME_PREFIX = 220
 _EXISTING = " (existing)"
@@ -54,6 +55,7 @@ class Scheduler:
         self._allocated = AllocatedState()
         self._pods_by_node: defaultdict[str, CountedPods] = defaultdict(CountedPods)
         self._node_infos: dict[str, NodeInfo] = {}
+        self._topology = PodTopology(namespace_labels=self._namespace_labels)
         self._stale: dict[str, None] = {}
         self._seen_requirements: set[PodRequirements] = set()
         self._recorded_pods: dict[str, Json] = {}
@@ -61,6 +63,7 @@ class Scheduler:
         store.observe(NODE, lambda old, new: self._mark_stale(dig(old or new, "metadata", "name")))
         store.observe(SLICE, lambda old, new: self._mark_stale(dig(old or new, "spec", "nodeName")))
         store.observe(TAINT_RULE, lambda old, new: self._stale.update(dict.fromkeys(self._node_infos)))
+        store.observe(NAMESPACE, lambda old, new: self._topology.forget_counts())
         store.observe(DEVICE_CLASS, self._on_class)
         store.observe(CLAIM, self._on_claim)
         store.observe(POD, self._on_pod)
@@ -184,9 +187,13 @@ class Scheduler:
     def node_filter(self) -> NodeFilter:
         classes = {name: decode_class(body) for name, body in self._classes.items()}
         serves_limits = Feature.EXTENDED_RESOURCES in self._store.features
+        release = self._store.release
         return NodeFilter(
-            self._allocator, classes, self._allocated, self._holder, self._store.release, serves_limits
+            self._allocator, classes, self._allocated, self._holder, release, serves_limits, self._topology
         )
+
+    def _namespace_labels(self, name: str) -> Mapping[str, str]:
+        return dig(self._store.lookup(NAMESPACE, name), "metadata", "labels") or {}
 
     def _holder(self, claim: str) -> Holder:
         def find_pod(pod: NamespacedName) -> Json | None:
@@ -203,8 +210,10 @@ class Scheduler:
                 pools = pools_by_node(stored(self._store, SLICE, name))
                 node_info = decode_node_info(node, pools.get(name, ()), self._pods_by_node[name], rules)
                 self._node_infos[name] = CountedNodeInfo(**vars(node_info))
+                self._topology.add_node(self._node_infos[name])
             else:
                 self._node_infos.pop(name, None)
+                self._topology.remove_node(name)
         self._stale.clear()
         return self._node_infos
 

@@ -1,56 +1,61 @@
 """Chooses a node for each pod, without trying every node for every replica."""
 
-from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from adapters.k8s.memory.node_queue import NodeOrder, NodeQueue, Rank
 from core.errors import Problem, Refusal
 from core.model.claim_spec import DeviceRequest
 from core.model.resource_slice import DRIVER_NAME, DeviceId, without_replica
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
+from core.scheduling.filter.topology_checks import AffinityCheck, TopologyCheck
 
 _SCORES_FROM = (1, 35)
-_MAX_ALTERNATIVES = 8
+_MAX_QUEUES = 256
+
+_Shape = tuple[PodRequirements, tuple[TopologyCheck, ...]]
+"""Pods of one shape fit on the same nodes."""
 
 
 class SchedulingCycle:
     """A scheduling cycle is one pass over the pending pods.
 
-    Free capacity only shrinks during a cycle, so a node that refused a pod refuses every pod with the same
-    requirements.
+    Free capacity only shrinks during a cycle, so a node that had no room for a pod has none for any pod with
+    the same requirements. A node that affinity or spread ruled out may be allowed once another pod is placed.
     """
 
     def __init__(self, node_filter: NodeFilter, node_infos: Mapping[str, NodeInfo]) -> None:
         self.node_filter = node_filter
         self._node_infos = node_infos
-        self._ranks = {
-            name: (len(node_info.pod_resources), n, name)
-            for n, (name, node_info) in enumerate(node_infos.items())
-        }
-        self._emptiest_first = sorted(self._ranks.values())
+        self._order = NodeOrder(node_infos)
         self._refusing_nodes: defaultdict[PodRequirements, set[str]] = defaultdict(set)
-        self._unschedulable: dict[PodRequirements, Problem] = {}
-        self._scores: defaultdict[PodRequirements, dict[str, tuple[int, Allocation]]] = defaultdict(dict)
-        """This holds each node's score and allocation, until the node takes another pod."""
-        self._top_scores: dict[PodRequirements, int] = {}
+        self._unschedulable: dict[_Shape, Problem] = {}
+        self._queues: dict[_Shape, NodeQueue] = {}
+        self._fits: defaultdict[PodRequirements, dict[str, tuple[Rank, Allocation]]] = defaultdict(dict)
+        """This holds each node's rank and allocation, which are good until the node takes another pod."""
         self._by_replicas: dict[DeviceId, bool] = {}
         """This says of each allocated device whether it was allocated as replicas or in shares."""
         self._awaiting_agent: set[str] = set()
 
     def place(self, requirements: PodRequirements) -> tuple[str, Allocation] | Problem:
         """Choose a node as the real scheduler does: the one with the best alternatives, then the emptiest."""
-        if requirements not in self._unschedulable:
-            try:
-                scored = self.node_filter.release >= _SCORES_FROM and _prioritized_requests(requirements)
-                if found := self._best_fit(requirements) if scored else self._first_fit(requirements):
-                    return found
-                result = self.node_filter.filter_nodes(requirements, self._node_infos)
-                self._unschedulable[requirements] = result.problem
-            except Refusal as refusal:
-                self._unschedulable[requirements] = refusal.problem
-        return self._unschedulable[requirements]
+        checks = self.node_filter.topology.checks(requirements)
+        shape = requirements, checks
+        if (problem := self._unschedulable.get(shape)) and not checks:
+            return problem
+        try:
+            queued = checks or self._is_scored(requirements)
+            if found := self._best_fit(requirements, checks) if queued else self._first_fit(requirements):
+                self._order.count_pod_on(found[0])
+                return found
+            problem = problem or self.node_filter.filter_nodes(requirements, self._node_infos).problem
+        except Refusal as refusal:
+            problem = refusal.problem
+        self._unschedulable[shape] = problem
+        return problem
 
     def restarted(self) -> "SchedulingCycle":
         """Return the cycle without its refusals, for when capacity has been given back."""
@@ -76,53 +81,61 @@ class SchedulingCycle:
         return node in self._awaiting_agent
 
     def _first_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        refusing_nodes = self._refusing_nodes[requirements]
-        for _, _, name in self._candidates(requirements):
+        refusing_nodes, ranks = self._refusing_nodes[requirements], self._order.ranks
+        named = sorted(ranks[name] for name in named_nodes(requirements.affinity) if name in ranks)
+        for _, _, _, name in named or self._order.emptiest_first:
             if name not in refusing_nodes:
                 outcome = self.node_filter.on_node(requirements, self._node_infos[name])
                 if isinstance(outcome, Allocation):
-                    self._count_pod_on(name)
                     return name, outcome
                 refusing_nodes.add(name)
         return None
 
-    def _best_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        """Find the best node. The search stops at one that equals the best score of the last such pod."""
-        refusing_nodes, scores = self._refusing_nodes[requirements], self._scores[requirements]
-        enough = self._top_scores.get(requirements) or _MAX_ALTERNATIVES * len(
-            _prioritized_requests(requirements)
-        )
-        best, top = None, -1
-        for _, _, name in self._candidates(requirements):
-            if name in refusing_nodes:
-                continue
-            if name not in scores:
-                outcome = self.node_filter.on_node(requirements, self._node_infos[name])
-                if not isinstance(outcome, Allocation):
-                    refusing_nodes.add(name)
-                    continue
-                scores[name] = _score(requirements, outcome), outcome
-            if scores[name][0] > top:
-                best, top = name, scores[name][0]
-                if top >= enough:
-                    break
-        if best is None:
+    def _best_fit(
+        self, requirements: PodRequirements, checks: tuple[TopologyCheck, ...]
+    ) -> tuple[str, Allocation] | None:
+        fits, queue = self._fits[requirements], self._queues.pop((requirements, checks), None)
+        if queue is None or queue.is_outdated:
+            queue = self._new_queue(requirements, checks)
+        self._queues[requirements, checks] = queue
+        if len(self._queues) > _MAX_QUEUES:
+            del self._queues[next(iter(self._queues))]
+        rank_of = partial(self._rank, requirements, fits, self._refusing_nodes[requirements])
+        name = queue.best(self._node_infos, rank_of)
+        return (name, fits.pop(name)[1]) if name else None
+
+    def _new_queue(self, requirements: PodRequirements, checks: Sequence[TopologyCheck]) -> NodeQueue:
+        domains = self.node_filter.topology.domains
+        large = [it for it in checks if len(domains(it.pods.key)) ** 2 <= len(self._node_infos)]
+        small = [it for it in checks if it not in large]
+        only = self._node_infos.keys() & named_nodes(requirements.affinity) or None
+        for pods in (it.pods for it in small if isinstance(it, AffinityCheck) and it.pods.by_domain):
+            only = only or {name for domain in pods.by_domain for name in domains(pods.key)[domain]}
+        keys = tuple(sorted({it.pods.key for it in large}))
+        return NodeQueue(self._order.by_domain(keys, only), large, small)
+
+    def _rank(
+        self,
+        requirements: PodRequirements,
+        fits: dict[str, tuple[Rank, Allocation]],
+        refusing_nodes: set[str],
+        name: str,
+    ) -> Rank | None:
+        """Return the rank of a node that the other pods allow, or None if it has no room."""
+        if name in refusing_nodes:
             return None
-        self._top_scores[requirements], allocation = scores[best]
-        self._count_pod_on(best)
-        return best, allocation
+        _, load, position, _ = self._order.ranks[name]
+        if name not in fits or fits[name][0][1] != load:
+            outcome = self.node_filter.on_node(requirements, self._node_infos[name])
+            if not isinstance(outcome, Allocation):
+                refusing_nodes.add(name)
+                return None
+            lost = _points_lost(requirements, outcome) if self._is_scored(requirements) else 0
+            fits[name] = (lost, load, position, name), outcome
+        return fits[name][0]
 
-    def _candidates(self, requirements: PodRequirements) -> Iterable[tuple[int, int, str]]:
-        named = [self._ranks[name] for name in named_nodes(requirements.affinity) if name in self._ranks]
-        return sorted(named) or self._emptiest_first
-
-    def _count_pod_on(self, name: str) -> None:
-        load, position, _ = rank = self._ranks[name]
-        del self._emptiest_first[bisect_left(self._emptiest_first, rank)]
-        self._ranks[name] = load + 1, position, name
-        insort(self._emptiest_first, self._ranks[name])
-        for scores in self._scores.values():
-            scores.pop(name, None)
+    def _is_scored(self, requirements: PodRequirements) -> bool:
+        return self.node_filter.release >= _SCORES_FROM and bool(_prioritized_requests(requirements))
 
 
 def _prioritized_requests(requirements: PodRequirements) -> list[tuple[int, DeviceRequest]]:
@@ -135,10 +148,10 @@ def _prioritized_requests(requirements: PodRequirements) -> list[tuple[int, Devi
     return [(n, request) for n, request in requests if len(request.alternatives) > 1]
 
 
-def _score(requirements: PodRequirements, allocation: Allocation) -> int:
-    """Score the allocation: a request earns 8 for its first alternative, 7 for its second, and so on."""
+def _points_lost(requirements: PodRequirements, allocation: Allocation) -> int:
+    """The scheduler gives a request 8 points for its first alternative, 7 for its second, and so on."""
     return sum(
-        _MAX_ALTERNATIVES - rank
+        rank
         for claim, request in _prioritized_requests(requirements)
         for rank, subrequest in enumerate(request.alternatives)
         if any(device.request == subrequest.name for device in allocation.devices[claim])

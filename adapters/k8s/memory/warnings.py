@@ -20,10 +20,9 @@ from core.scheduling.filter.requirements import PODS
 from core.text import release_name
 
 _UNSIMULATED_POD_FIELDS = (
-    "affinity.podAffinity",
-    "affinity.podAntiAffinity",
+    "affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution",
+    "affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution",
     "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-    "topologySpreadConstraints",
     "schedulingGates",
     "priorityClassName",
     "schedulerName",
@@ -52,6 +51,9 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
     for pod in api.find(POD):
         for field in (field for field in _UNSIMULATED_POD_FIELDS if dig(pod["spec"], *field.split("."))):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
+        for spread in pod["spec"].get("topologySpreadConstraints") or ():
+            if spread["whenUnsatisfiable"] == "ScheduleAnyway":
+                first_user.setdefault("whenUnsatisfiable: ScheduleAnyway", f"pod {ref_of(pod)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     notes += _unchecked_requests(api)
     notes += (*unsimulated_group_notes(api), *unsimulated_quota_notes(api))

@@ -18,10 +18,10 @@ from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import (
     NODE_NAME,
     NodeInfo,
-    NodeSelectorRequirement,
     PodRequirements,
     PodResourceUse,
 )
+from core.scheduling.filter.selectors import NodeSelectorRequirement
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from core.scheduling.filter.requirements import (
 )
 from core.scheduling.filter.resource_reasons import gpu_resources, resource_rejection
 from core.scheduling.filter.scheduler_mismatch import SchedulerEvidence, gather_evidence
+from core.scheduling.filter.topology import PodTopology
 from core.text import first_few
 
 _MAX_SHOWN = 3
@@ -98,6 +99,8 @@ class NodeFilter:
     release: Release = NEWEST
     serves_limits: bool = True
     """It is true if the cluster lets DRA serve extended resources."""
+    topology: PodTopology = field(default_factory=PodTopology)
+    """This knows where the other pods are."""
 
     @cached_property
     def resource_classes(self) -> ExtendedResourceClasses:
@@ -117,6 +120,9 @@ class NodeFilter:
             return rejection
         if rejection := compute_rejection(requirements, node_info):
             return rejection
+        for check in self.topology.checks(requirements):
+            if not check.admits(node_info):
+                return check.rejection(node_info)
         limits = self.resource_classes.claim_for(requirements, node_info)
         claim_specs = (*requirements.claim_specs, limits.claim_spec) if limits else requirements.claim_specs
         if not claim_specs:

@@ -1,6 +1,7 @@
 """Keeps running totals of what a node's pods request, so that placing a pod need not add up the others."""
 
 from collections import Counter, UserDict
+from collections.abc import Callable
 
 from core.scheduling.filter.requirements import NodeInfo, PodResourceUse
 
@@ -11,15 +12,21 @@ class CountedPods(UserDict[str, PodResourceUse]):
     def __init__(self) -> None:
         super().__init__()
         self.requested = Counter[str]()
+        self.on_change: Callable[[str, PodResourceUse, bool], None] | None = None
+        """This is called with each pod that comes or goes, and with whether it has come."""
 
     def __setitem__(self, pod: str, use: PodResourceUse) -> None:
         self.pop(pod, None)
         self.data[pod] = use
         self.requested.update({**use.through_dra, **use.from_node, **use.compute})
+        if self.on_change:
+            self.on_change(pod, use, True)
 
     def __delitem__(self, pod: str) -> None:
         use = self.data.pop(pod)
         self.requested.subtract({**use.through_dra, **use.from_node, **use.compute})
+        if self.on_change:
+            self.on_change(pod, use, False)
 
 
 class CountedNodeInfo(NodeInfo):

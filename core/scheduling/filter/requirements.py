@@ -3,7 +3,6 @@
 Those checks are of node selectors, node affinity, taints, and claims that are allocated elsewhere.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,14 +11,14 @@ from core.model.claim_spec import ClaimSpec, SubRequest
 from core.model.node_status import NodeReport
 from core.model.resource_slice import Pool, Taint, TaintRule, Toleration
 from core.scheduling.allocator.shortage import with_claim_names
+from core.scheduling.filter.pod_rules import PodAffinityTerm, PodRules
+from core.scheduling.filter.selectors import NodeSelectorRequirement, PodIdentity
 
 NODE_NAME = "metadata.name"
 """This is the one field that a node selector term can match. Every other key is a label."""
 
 CPU, MEMORY, PODS = "cpu", "memory", "pods"
 """CPU is counted in millicores, and memory in bytes. Each pod takes one of a node's `pods`."""
-
-_WHOLE_NUMBER = re.compile("[+-]?[0-9]{1,18}")
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 
@@ -29,26 +28,6 @@ _STATES = {
     "node.kubernetes.io/not-ready": _NOT_READY,
     "node.kubernetes.io/unreachable": _NOT_READY,
 }
-
-
-@dataclass(frozen=True)
-class NodeSelectorRequirement:
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.key} {self.operator}" + (f" [{', '.join(self.values)}]" if self.values else "")
-
-    def admits(self, value: str | None) -> bool:
-        if self.operator in ("In", "NotIn"):
-            return (value in self.values) == (self.operator == "In")
-        if self.operator in ("Exists", "DoesNotExist"):
-            return (value is not None) == (self.operator == "Exists")
-        numbers = [int(each) for each in (value or "", *self.values) if _WHOLE_NUMBER.fullmatch(each)]
-        if len(numbers) != 2 or len(self.values) != 1:
-            return False
-        return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
 
 
 NodeSelectorTerms = tuple[tuple[NodeSelectorRequirement, ...], ...]
@@ -86,6 +65,10 @@ class PodRequirements:
     """The containers are in starting order. They are listed only if the pod has `resources`."""
     compute: tuple[tuple[str, int], ...] = ()
     """These are its requests for Kubernetes' own resources, such as CPU and memory."""
+    pod_rules: PodRules | None = None
+    """These say which pods it must be near to or apart from. It is None if the pod has no such rule."""
+    identity: PodIdentity | None = field(default=None, compare=False)
+    """Pods that differ only in this are equal. `PodTopology.checks` tells whether the difference matters."""
 
     @property
     def subrequests(self) -> list[SubRequest]:
@@ -95,6 +78,11 @@ class PodRequirements:
             for request in claim_spec.requests
             for subrequest in request.alternatives
         ]
+
+    def resource_use(self, from_node: Mapping[str, int], through_dra: Mapping[str, int]) -> "PodResourceUse":
+        """Return what the pod is to its node once it is placed, given where its `resources` come from."""
+        terms = self.pod_rules.anti_affinity if self.pod_rules else ()
+        return PodResourceUse(from_node, through_dra, False, dict(self.compute), self.identity, terms)
 
     def nameless(self) -> "PodRequirements":
         """Return a copy that is equal for pods that differ only in the names of their claims."""
@@ -116,6 +104,9 @@ class PodResourceUse:
     is_hidden: bool = False
     """The pod is another tenant's, so it is counted but not named."""
     compute: Mapping[str, int] = field(default_factory=dict)
+    identity: PodIdentity | None = None
+    anti_affinity: tuple[PodAffinityTerm, ...] = ()
+    """These keep later pods away from it."""
 
 
 @dataclass(frozen=True)

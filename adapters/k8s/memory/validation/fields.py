@@ -166,7 +166,7 @@ def scheduling_faults(spec: Json, path: FieldPath) -> Faults:
     for number, term in enumerate(dig(spec, *where) or ()):
         for section in "matchExpressions", "matchFields":
             for index, requirement in enumerate(term.get(section) or ()):
-                yield from _requirement_faults(requirement, (*path, *where, number, section, index))
+                yield from requirement_faults(requirement, (*path, *where, number, section, index))
 
 
 def device_taint_faults(taint: Json, path: FieldPath, release: Release) -> Faults:
@@ -195,7 +195,7 @@ def node_selector_faults(selector: Json, path: FieldPath, one_term: bool) -> Fau
     for number, term in enumerate(terms):
         for index, requirement in enumerate(term.get("matchExpressions") or ()):
             here = (*path, number, "matchExpressions", index)
-            yield from _requirement_faults(requirement, here)
+            yield from requirement_faults(requirement, here)
             yield from LABEL_KEY.faults(requirement.get("key"), *here, "key")
             for position, value in enumerate(requirement.get("values") or ()):
                 yield from LABEL_VALUE.faults(value, *here, "values", position)
@@ -213,7 +213,7 @@ def _device_effects(release: Release) -> tuple[str, ...]:
     return ("NoSchedule", "NoExecute", "None") if release >= (1, 35) else ("NoSchedule", "NoExecute")
 
 
-def _requirement_faults(requirement: Json, path: FieldPath) -> Faults:
+def requirement_faults(requirement: Json, path: FieldPath) -> Faults:
     operator = requirement.get("operator")
     yield from one_of(operator, list(_VALUES_TAKEN), *path, "operator")
     if operator in _VALUES_TAKEN:

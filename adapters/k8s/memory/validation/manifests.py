@@ -23,6 +23,7 @@ from adapters.k8s.memory.validation.fields import (
     too_long,
     too_many,
 )
+from adapters.k8s.memory.validation.pod_rules import pod_rule_faults
 from core.errors import BadInput
 from core.model.document import FieldError, FieldPath
 from core.model.releases import NEWEST, Release
@@ -149,6 +150,7 @@ def pod_faults(spec: Json, path: FieldPath) -> Faults:
                     where = (*path, section, index, "resources", "claims")
                     yield _no_such(where, "entry of resourceClaims", use["name"], names)
     yield from compute_faults(spec, path)
+    yield from pod_rule_faults(spec, path)
 
 
 def _resource_name_faults(container: Json, path: FieldPath) -> Faults:
