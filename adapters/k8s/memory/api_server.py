@@ -3,10 +3,9 @@
 Like a real server, it validates each write of a DRA object, and drops the fields whose feature gates are off.
 """
 
-import copy
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
+from functools import lru_cache
 from typing import Any
 
 from adapters.k8s.api import (
@@ -35,6 +34,7 @@ from adapters.k8s.memory.budgets import require_budget_allows
 from adapters.k8s.memory.limit_ranges import with_default_resources
 from adapters.k8s.memory.validation.writes import (
     validate,
+    validate_metadata,
     validate_recorded,
     validate_status,
     without_freed_devices,
@@ -90,6 +90,8 @@ class MemoryApi:
         self._objects: defaultdict[Kind, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._on_node: defaultdict[tuple[Kind, str], dict[tuple[str, str], Json]] = defaultdict(dict)
         self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
+        self._valid_specs: dict[int, Json] = {}
+        """This holds, by identity, claims' specs that passed validation. A template's claims share one."""
         self.revision = 0
 
     def observe(self, kind: Kind, observer: Observer) -> None:
@@ -158,7 +160,12 @@ class MemoryApi:
         return self._store(kind, old, self._admitted(kind, old, body), manager)
 
     def patch(self, kind: Kind, name: str, namespace: str, merge_patch: Json, manager: str = "") -> Json:
-        return self.replace(kind, merge(self.get(kind, name, namespace), merge_patch), manager)
+        old = self.get(kind, name, namespace)
+        body = merge(old, merge_patch)
+        if "metadata" in merge_patch:
+            return self.replace(kind, body, manager)
+        body["metadata"] = dict(old["metadata"])
+        return self._store(kind, old, self._admitted(kind, old, body), manager)
 
     def patch_status(self, kind: Kind, name: str, namespace: str, merge_patch: Json) -> Json:
         """Validate and patch the status. Unlike a real server's, the other calls write it too, unchecked."""
@@ -209,10 +216,10 @@ class MemoryApi:
 
     def _created(self, kind: Kind, body: Json) -> Json:
         self._require_served(kind)
-        uid = str(uuid.UUID(int=self.revision + 1, version=4))
-        body, ref = self._admitted(kind, None, merge(body, {"metadata": {"uid": uid}})), ref_of(body)
-        if self.lookup(kind, ref.name, ref.namespace):
-            raise Conflict(f'{kind.plural} "{ref.name}" already exists')
+        metadata = {**body["metadata"], "uid": f"00000000-0000-4000-8000-{self.revision + 1:012x}"}
+        body = self._admitted(kind, None, {**body, "metadata": metadata})
+        if self.lookup(kind, metadata["name"], metadata.get("namespace", "")):
+            raise Conflict(f'{kind.plural} "{metadata["name"]}" already exists')
         return body
 
     def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
@@ -226,8 +233,23 @@ class MemoryApi:
             return body
         gates = gates_on(self.release, self.features) | self.more_gates
         body = without_gated_fields(kind, without_freed_devices(body, old), old, gates)
-        validate(kind, body, old, self.release)
+        if kind is CLAIM:
+            self._validate_claim(body, old)
+        else:
+            validate(kind, body, old, self.release)
         return body
+
+    def _validate_claim(self, claim: Json, old: Json | None) -> None:
+        """Validate the claim's metadata and spec, except for what has passed before."""
+        spec = claim.get("spec")
+        if old and spec is old.get("spec") and claim["metadata"] == old["metadata"]:
+            return
+        if not old and id(spec) in self._valid_specs:
+            validate_metadata(CLAIM, claim)
+        else:
+            validate(CLAIM, claim, old, self.release)
+            if spec and not old:
+                self._valid_specs[id(spec)] = spec
 
     def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
         if kind is NODE:
@@ -338,22 +360,32 @@ _GATED_PATHS: dict[Kind, dict[str, list[str]]] = {
 }
 
 
-def gates_on(release: Release, features: Set[Feature]) -> set[str]:
+@lru_cache(64)
+def gates_on(release: Release, features: frozenset[Feature]) -> frozenset[str]:
     """Return the names of the features' gates, and of the other gates that this release has on."""
     others = {name for name, first in _ON_FROM.items() if release >= first}
-    return others | {GATES[feature].name for feature in features}
+    return frozenset(others | {GATES[feature].name for feature in features})
 
 
 def without_gated_fields(kind: Kind, body: Json, old: Json | None, gates: Set[str]) -> Json:
     """Return what a server with these gates keeps. A feature that the old object uses stays usable."""
     for gate, paths in _GATED_PATHS.get(kind, {}).items():
         if gate not in gates and _uses(body, paths) and not (old and _uses(old, paths)):
-            body = copy.deepcopy(body)
             for path in paths:
-                *above, field = path.split(".")
-                for parent in _objects_at(body, above):
-                    parent.pop(field, None)
+                body = _without(body, path.split("."))
     return body
+
+
+def _without(value: Any, steps: list[str]) -> Any:
+    """Return the value without the field at this path. Whatever does not have it is shared, not copied."""
+    step, *rest = steps
+    if not any(steps[-1] in parent for parent in _objects_at(value, steps[:-1])):
+        return value
+    if not rest:
+        return {name: it for name, it in value.items() if name != step}
+    if isinstance(value, list):
+        return [_without(entry, rest) for entry in value]
+    return {name: _without(it, rest) if step in ("*", name) else it for name, it in value.items()}
 
 
 def _uses(body: Json, paths: list[str]) -> bool:

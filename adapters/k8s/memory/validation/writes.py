@@ -66,6 +66,10 @@ def validate(kind: Kind, body: Json, old: Json | None, release: Release) -> None
     _raise_if_any(kind, body, _faults(kind, body, old, release))
 
 
+def validate_metadata(kind: Kind, body: Json) -> None:
+    _raise_if_any(kind, body, metadata_faults(body["metadata"], None))
+
+
 def validate_status(claim: Json, old: Json, release: Release) -> None:
     _raise_if_any(CLAIM, claim, _status_faults(claim, old, release))
 
