@@ -144,8 +144,12 @@ def lay_out(specs: Sequence[GpuSpec], node_name: str) -> tuple[Hardware, ...]:
     return gpus
 
 
+def gpu_uuid(spec: GpuSpec, index: int, node_name: str) -> str:
+    return spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
+
+
 def _place(spec: GpuSpec, index: int, node_name: str, nvlinks: tuple[str, ...]) -> Hardware:
-    identity = spec.uuid or uuid_for("GPU", f"{node_name}/{index}")
+    identity = gpu_uuid(spec, index, node_name)
     root, switch = index // _GPUS_PER_ROOT, index // _GPUS_PER_SWITCH
     profiles = spec.mig_profiles
     return Hardware(

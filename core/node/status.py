@@ -86,7 +86,7 @@ def _report_gpu(
         api=offers[0].serving_api if offers else ServingApi.NONE,
         resource=_resource(whole) if whole else None,
         replicas=whole.replicas if whole else 1,
-        pods=_pods(gpu.uuid, pod_devices),
+        pods=pods_holding(gpu.uuid, pod_devices),
         problem=availability.reason,
         sharing=whole.sharing.value if whole and whole.shared else None,
         on_demand=any(offer.on_demand for offer in offers),
@@ -100,7 +100,7 @@ def _report_gpu(
                 resource=_resource(offer),
                 replicas=offer.replicas,
                 sharing=offer.sharing.value if offer.shared else None,
-                pods=_pods(partition.uuid, pod_devices),
+                pods=pods_holding(partition.uuid, pod_devices),
                 problem=withheld.get(offer.device.name),
             )
             for offer in offers
@@ -117,7 +117,7 @@ def _resource(offer: DeviceOffer) -> str | None:
     return offer.resource if offer.serving_api is ServingApi.DEVICE_PLUGIN else None
 
 
-def _pods(uuid: str | None, pod_devices: Sequence[PodDevice]) -> tuple[NamespacedName, ...]:
+def pods_holding(uuid: str | None, pod_devices: Sequence[PodDevice]) -> tuple[NamespacedName, ...]:
     return tuple(sorted((held.pod_name for held in pod_devices if gpu_of(held.device_id) == uuid), key=str))
 
 

@@ -24,11 +24,12 @@ def simulate(
     from gpudra.simulation.run import run_simulation
     from gpudra.views.simulate import all_is_well, report_on
     from gpudra.views.simulate_text import print_report
-    from gpudra.views.terminal import print_json
+    from gpudra.views.terminal import print_json, status_line
 
     with in_bulk():
-        simulation = run_simulation(fleet_flags.simulating(files, agent_flags))
-        report = report_on(simulation.embedded, simulation.skipped_kinds, simulation.notes)
+        with status_line() as show:
+            simulation = run_simulation(fleet_flags.simulating(files, agent_flags), show)
+            report = report_on(simulation.embedded, simulation.skipped_kinds, simulation.notes)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:

@@ -1,17 +1,18 @@
 """The embedded environment: the agent on simulated GPUs and a cluster in memory, in one thread."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from adapters.cel.selectors import CelSelectors
-from adapters.k8s.api import DEVICE_CLASS
+from adapters.k8s.api import DEVICE_CLASS, EVENT, NODE, Json
 from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import ControlPlane
-from core.model.checkpoint import KnownGpus
 from core.model.document import Document
+from core.scheduling.allocator.alike_nodes import AlikeNodesAllocator
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.selector_cache import MemoizedSelectors
+from core.scheduling.trial_fleet import HOSTNAME_LABEL
 from gpudra import container
 from gpudra.backends import read_node_spec
 from gpudra.controller.evictions import EmbeddedEvictions
@@ -19,6 +20,8 @@ from gpudra.controller.rounds import EmbeddedController
 from gpudra.runtime import VirtualClock
 from gpudra.settings import Settings
 from gpudra.simulation.node import EmbeddedNode
+from gpudra.simulation.node_copy import CopyableNode
+from gpudra.simulation.original import can_be_copied
 
 
 class EmbeddedCluster:
@@ -27,7 +30,7 @@ class EmbeddedCluster:
     def __init__(self, control_plane: ControlPlane | None = None) -> None:
         control_plane = control_plane or ControlPlane()
         selectors = MemoizedSelectors(CelSelectors())
-        self.cluster = MemoryCluster(Allocator(selectors), selectors.check, control_plane)
+        self.cluster = MemoryCluster(AlikeNodesAllocator(selectors), selectors.check, control_plane)
         self._controller = EmbeddedController(self.cluster.api, Allocator(selectors))
         self.clock = VirtualClock()
         """This is the controller's clock. Each node has its own."""
@@ -42,23 +45,40 @@ class EmbeddedCluster:
 
     def add_node(self, settings: Settings, spec: str) -> EmbeddedNode:
         node = EmbeddedNode(settings, spec, self.cluster, self._build_services)
-        described = read_node_spec(spec)
-        self.cluster.add_node(settings.node_name, node, described.labels, described.status())
-        self.nodes[settings.node_name] = node
+        self._join(node)
         node.start_agent()
         return node
 
-    def probe_once(self, names: Sequence[str]) -> None:
-        """Probe the time slices on the first of these new, identical nodes, and copy that to the rest."""
-        first, *others = (self.nodes[name] for name in names)
-        first.take_turn()
-        probes = (first.agent.known_gpu_store.load() or KnownGpus()).probes
-        answers = [probes.get(gpu.hardware.uuid) for gpu in first.machine.state().gpus]
-        for node in others:
-            gpus = zip(node.machine.state().gpus, answers, strict=True)
-            copied = {gpu.hardware.uuid: answer for gpu, answer in gpus if answer}
-            node.agent.known_gpu_store.save(KnownGpus(probes=copied))
-            node.agent.discovery.load()
+    def add_stopped_node(self, settings: Settings, spec: str) -> CopyableNode:
+        """Add a node for `start`, so that it can be given its labels first."""
+        node = CopyableNode(settings, spec, self.cluster, self._build_services)
+        self._join(node)
+        return node
+
+    def start(self, nodes: Sequence[CopyableNode]) -> None:
+        """Start stopped nodes that have the same settings. Identical ones copy the first, if they can."""
+        alike = defaultdict[tuple[str, str], list[CopyableNode]](list)
+        for node in nodes:
+            alike[node.spec, _without_name(self.cluster.api.get(NODE, node.name))].append(node)
+        for first, *others in alike.values():
+            first.start_agent()
+            if others and self._starts_without_a_trace(first) and can_be_copied(first, self.cluster):
+                original = first.become_original()
+                for node in others:
+                    node.become_copy(original)
+            else:
+                for node in others:
+                    node.start_agent_like(first)
+
+    def _join(self, node: EmbeddedNode) -> None:
+        described = read_node_spec(node.spec)
+        self.cluster.add_node(node.name, node, described.labels, described.status())
+        self.nodes[node.name] = node
+
+    def _starts_without_a_trace(self, node: EmbeddedNode) -> bool:
+        """Give a new agent its first turn. Return whether it is done, with no Event and no GPU changed."""
+        before = node.machine.state().gpus, self.cluster.api.find(EVENT)
+        return not node.take_turn() and before == (node.machine.state().gpus, self.cluster.api.find(EVENT))
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Apply manifests and settle. Return how many objects of each unrelated kind were skipped."""
@@ -78,3 +98,9 @@ class EmbeddedCluster:
         self._controller.take_turn()
         self.evictions.take_turn()
         return bool(self._due)
+
+
+def _without_name(node: Json) -> str:
+    """Return all that an agent reads of a new Node, but for its name."""
+    labels = node["metadata"]["labels"]
+    return repr((labels | {HOSTNAME_LABEL: HOSTNAME_LABEL in labels}, node.get("spec"), node.get("status")))

@@ -37,6 +37,7 @@ from gpudra.backends import read_spec, spec_of_node
 from gpudra.settings import Settings
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.labels import read_label
+from gpudra.simulation.progress import Progress, Show
 
 MAX_GPUS_IN_ALL = 200_000
 MAX_DEVICES_IN_ALL = 2_500_000
@@ -131,6 +132,7 @@ def new_cluster(
     label_flags: Sequence[str],
     documents: Sequence[Document],
     settings: Settings,
+    show: Show | None = None,
 ) -> EmbeddedCluster:
     """Return a cluster with all its nodes, having checked that they and the manifests are within the limits.
 
@@ -156,16 +158,16 @@ def new_cluster(
 
     embedded = EmbeddedCluster(control_plane)
     embedded.cluster.load(copy.objects)
-    for name, spec in specs:
-        embedded.add_node(replace(settings, node_name=name), spec)
+    if show:
+        Progress(embedded.cluster.api, len(specs), show)
+    nodes = [embedded.add_stopped_node(replace(settings, node_name=name), spec) for name, spec in specs]
     for name, document in described:
         for each in copies.get(name, [name]):
             embedded.cluster.api.patch(NODE, each, "", _node_patch(document.data))
     for label in labels:
         for each in label.nodes:
             embedded.cluster.api.patch(NODE, each, "", {"metadata": {"labels": {label.key: label.value}}})
-    for names in (names for _, names in groups if len(names) > 1):
-        embedded.probe_once(names)
+    embedded.start(nodes)
     if settings.config_flags.mig is MigPolicy.DECLARED:
         embedded.settle()  # A pod that came first would hold its GPU, and the layout would wait for ever.
     return embedded

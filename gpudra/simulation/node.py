@@ -1,22 +1,28 @@
 """One node of the embedded environment: a machine, its disk, and an agent that can be killed."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 
 from adapters.disk.cdi import CdiDirectory
 from adapters.disk.checkpoint import stored_checkpoints
 from adapters.disk.directory import MemoryDirectory
+from adapters.disk.state_files import JsonKnownGpuStore
 from adapters.fake_gpu.container_edits import visible_gpus
+from adapters.fake_gpu.machine import SimulatedMachine
+from adapters.fake_gpu.mps import MemoryMpsDaemons
 from adapters.k8s.codecs.node_annotations import report_annotations
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.node.events import ApiEventRecorder
 from adapters.k8s.node.own_node import OwnNode
 from core.concurrency import GpuUuids, Trigger
 from core.errors import Code, Problem, Unreachable
-from core.model.checkpoint import ClaimCheckpoint
+from core.model.checkpoint import ClaimCheckpoint, KnownGpus
 from core.model.claim import ObjectRef, PreparedDevice
-from core.model.device_plugin import ContainerAllocation
+from core.model.container_edits import Mount
+from core.model.device_plugin import ContainerAllocation, PodDevice
+from core.model.gpu import TimeSlice
 from core.model.node_status import NodeReport, Readiness
 from core.model.usage import HistoryPoint, NodeUsage
 from gpudra.backends import memory_mps_daemons, new_machine, simulated_gpus, simulated_processes
@@ -33,6 +39,19 @@ _BLANK_REPORT = NodeReport("embedded", Readiness.NOT_READY, simulated=True)
 _SECONDS_PER_TURN = 1
 
 
+@dataclass(frozen=True)
+class InstalledGpu:
+    """One GPU as the agent knows it, with the state of its hardware."""
+
+    name: str
+    index: int
+    uuid: str
+    product_name: str | None
+    time_slice: TimeSlice
+    mig_instances: tuple[tuple[str, str], ...]
+    """Each has its profile and its UUID."""
+
+
 class EmbeddedNode:
     """Simulates one node. The kubelet in memory calls it in place of the agent's sockets."""
 
@@ -42,14 +61,25 @@ class EmbeddedNode:
         self.name = settings.node_name
         self.settings = settings
         """The next agent starts with these."""
+        self.spec = spec
         self.clock = VirtualClock()
         self.state_directory, self.cdi_directory = MemoryDirectory(), MemoryDirectory()
         self._cluster = cluster
         self._build_services = build_services
         self._boots = 1
         self._agent: SteppedAgent | None = None
-        self.machine = new_machine(spec, settings.node_name, self._boot_id)
-        self.mps = memory_mps_daemons(self.machine)
+
+    @property
+    def machine(self) -> SimulatedMachine:
+        return self._machine
+
+    @cached_property
+    def _machine(self) -> SimulatedMachine:
+        return new_machine(self.spec, self.name, self._boot_id)
+
+    @cached_property
+    def mps(self) -> MemoryMpsDaemons:
+        return memory_mps_daemons(self.machine)
 
     @property
     def agent(self) -> NodeServices:
@@ -73,7 +103,7 @@ class EmbeddedNode:
             state_directory=self.state_directory,
             cdi_directory=self.cdi_directory,
             advertiser_of=lambda _: kubelet,
-            pod_resources=kubelet,
+            pod_resources=self,
             processes=processes,
             load_generator=processes,
         )
@@ -98,6 +128,29 @@ class EmbeddedNode:
 
     def checkpoints(self) -> Sequence[ClaimCheckpoint]:
         return stored_checkpoints(self.state_directory)
+
+    def installed_gpus(self) -> list[InstalledGpu]:
+        simulated = {gpu.hardware.uuid: gpu for gpu in self.machine.state().gpus}
+        return [
+            InstalledGpu(
+                it.name,
+                it.gpu.index,
+                it.gpu.uuid,
+                it.gpu.product_name,
+                simulated[it.gpu.uuid].settings.time_slice,
+                tuple((each.profile, each.uuid) for each in simulated[it.gpu.uuid].mig_instances),
+            )
+            for it in self.agent.discovery.inventory.devices
+        ]
+
+    def start_agent_like(self, other: "EmbeddedNode") -> None:
+        """Start the agent, and spare it the probes of the time slices that an identical node has made."""
+        self.start_agent()
+        probes = (JsonKnownGpuStore(other.state_directory).load() or KnownGpus()).probes
+        pairs = zip(self.machine.state().gpus, other.machine.state().gpus, strict=True)
+        copied = {own.hardware.uuid: it for own, gpu in pairs if (it := probes.get(gpu.hardware.uuid))}
+        self.agent.known_gpu_store.save(KnownGpus(probes=copied))
+        self.agent.discovery.load()
 
     def take_turn(self) -> bool:
         """Run the agent's loops until they are idle. Return whether one waits for time to pass."""
@@ -142,10 +195,12 @@ class EmbeddedNode:
         self._wake()
         return self.agent.allocate_log.allocate(resource, device_ids)
 
+    def pod_devices(self) -> Sequence[PodDevice]:
+        return self._cluster.device_manager(self.name).pod_devices()
+
     def visible_gpus(self, devices: Sequence[tuple[str, PreparedDevice]]) -> list[str]:
         """Return the UUIDs that a container sees with these devices, each given with its claim's UID."""
-        specs = CdiDirectory(self.cdi_directory)
-        return visible_gpus(mount for uid, device in devices for mount in specs.mounts(uid, device.cdi_id))
+        return visible_gpus(mount for uid, device in devices for mount in self._mounts(uid, device))
 
     def granted_gpus(self, grant: ContainerAllocation) -> list[str]:
         """Return the UUIDs that a container sees with this allocation of the device-plugin API."""
@@ -154,6 +209,9 @@ class EmbeddedNode:
         cdi_ids = {*grant.cdi_ids, *annotated}
         by_cdi = (specs.mounts(uid, it) for it in cdi_ids for uid in specs.uids() if f"={uid}-" in it)
         return visible_gpus(chain(grant.mounts, *by_cdi))
+
+    def _mounts(self, claim_uid: str, device: PreparedDevice) -> Iterable[Mount]:
+        return CdiDirectory(self.cdi_directory).mounts(claim_uid, device.cdi_id)
 
     def _on_trigger(self, trigger: Trigger, _gpus: GpuUuids) -> None:
         if trigger in (Trigger.EVENT, Trigger.INVENTORY, Trigger.HARDWARE):

@@ -24,6 +24,7 @@ from gpudra.simulation.fleet import (
     on_fleets_release,
 )
 from gpudra.simulation.manifests import Manifests, read_manifests
+from gpudra.simulation.progress import Show
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Simulation:
     manifests: Manifests
 
 
-def run_simulation(flags: SimulationFlags) -> Simulation:
-    """Return the cluster once it has settled, or raise BadInput."""
+def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulation:
+    """Return the cluster once it has settled, or raise BadInput. `show` is told how far it has come."""
     if flags.cluster and flags.fleet:
         raise BadInput(Code.BAD_FLAG, "--cluster and --fleet each give a fleet", "Give one or the other")
     if flags.context and not flags.cluster:
@@ -66,7 +67,9 @@ def run_simulation(flags: SimulationFlags) -> Simulation:
     def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
         wants_dra = flags.settings.config_flags.api is ServingApi.DRA
         control_plane = control_plane_for(copy, release, wants_dra)
-        embedded = new_cluster(copy, control_plane, flags.nodes, flags.labels, documents, flags.settings)
+        embedded = new_cluster(
+            copy, control_plane, flags.nodes, flags.labels, documents, flags.settings, show
+        )
         if not (flags.nodes or flags.cluster or embedded.cluster.api.find(NODE)):
             remedy = "Give --node SPEC, --fleet FILE or --cluster"
             raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)

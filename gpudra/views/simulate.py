@@ -197,18 +197,14 @@ def _layout(api: MemoryApi, name: str) -> Report | None:
 
 
 def _gpus(node: EmbeddedNode) -> Iterator[Report]:
-    gpus = {gpu.hardware.uuid: gpu for gpu in node.machine.state().gpus}
-    for device in node.agent.discovery.inventory.devices:
-        gpu = gpus[device.gpu.uuid]
+    for gpu in node.installed_gpus():
         yield {
-            "name": device.name,
-            "index": device.gpu.index,
-            "uuid": device.gpu.uuid,
-            "productName": device.gpu.product_name,
-            "timeSlice": gpu.settings.time_slice.value,
-            "migInstances": [
-                {"profile": each.placement.profile.name, "uuid": each.uuid} for each in gpu.mig_instances
-            ],
+            "name": gpu.name,
+            "index": gpu.index,
+            "uuid": gpu.uuid,
+            "productName": gpu.product_name,
+            "timeSlice": gpu.time_slice.value,
+            "migInstances": [{"profile": profile, "uuid": uuid} for profile, uuid in gpu.mig_instances],
         }
 
 

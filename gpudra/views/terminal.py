@@ -96,13 +96,26 @@ def yes_or_no(answer: bool | None) -> str:
 
 
 @contextmanager
-def status_line(first: str) -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows progress on standard error, if that is a terminal, and then erase it."""
+def status_line(first: str = "") -> Iterator[Callable[[str], None]]:
+    """Yield a function that shows progress on standard error, if that is a terminal, and then erase it.
+
+    Without a first text, the line appears when the function is first called.
+    """
     if not (console := Console(stderr=True)).is_terminal:
         yield lambda _: None
         return
-    with console.status(styled(first), refresh_per_second=4) as status:
-        yield lambda text: status.update(styled(text))
+    status = console.status("", refresh_per_second=4)
+
+    def show(text: str) -> None:
+        status.update(styled(text))
+        status.start()
+
+    try:
+        if first:
+            show(first)
+        yield show
+    finally:
+        status.stop()
 
 
 @contextmanager

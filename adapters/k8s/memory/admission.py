@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import count
 from typing import Any
 
 from adapters.k8s.api import (
@@ -87,6 +88,7 @@ class Admission:
         self._store = store
         self._check_selector = check_selector
         self._simulating = simulating
+        self._name_numbers = count(10_000)  # No workload's pods are likely to reach these.
         self.dropped: dict[str, str] = {}
         """This holds a note for each field that the API server dropped because its feature is off."""
 
@@ -167,7 +169,7 @@ class Admission:
         return (latest + timedelta(seconds=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _put(self, kind: Kind, body: Json, now: str) -> None:
-        name = body["metadata"].get("name") or f"{body['metadata']['generateName']}{self._store.revision}"
+        name = body["metadata"].get("name") or self._generated_name(kind, body)
         namespace = _namespace_of(body) if kind.namespaced else None
         # The cluster that a manifest was exported from says nothing about this one.
         server_set = dict.fromkeys(("resourceVersion", "uid", "ownerReferences", "deletionTimestamp"))
@@ -184,6 +186,10 @@ class Admission:
             kept = self._store.create(kind, merge(body, {"metadata": created}))
         if kind.group == DRA_GROUP:
             self._note_dropped(kind, body, kept)
+
+    def _generated_name(self, kind: Kind, body: Json) -> str:
+        names = (f"{body['metadata']['generateName']}{number}" for number in self._name_numbers)
+        return next(name for name in names if not self._store.lookup(kind, name, _namespace_of(body)))
 
     def _note_dropped(self, kind: Kind, given: Json, kept: Json) -> None:
         for field in _dropped_fields(given.get("spec"), kept.get("spec")):

@@ -151,6 +151,12 @@ class MemoryApi:
     def try_create(self, kind: Kind, body: Json) -> Json:
         return self._created(kind, body)
 
+    def put(self, kind: Kind, body: Json) -> Json:
+        """Create or replace a copy of an object that the server has accepted, without checking it again."""
+        old = self.lookup(kind, body["metadata"]["name"], body["metadata"].get("namespace", ""))
+        uid = old["metadata"]["uid"] if old else self._new_uid()
+        return self._store(kind, old, {**body, "metadata": {**body["metadata"], "uid": uid}}, manager=None)
+
     def replace(self, kind: Kind, body: Json, manager: str = "") -> Json:
         ref = ref_of(body)
         old = self.get(kind, ref.name, ref.namespace)
@@ -214,9 +220,12 @@ class MemoryApi:
         if kind.group == DRA_GROUP:
             MemoryApi.version_of(self, kind)
 
+    def _new_uid(self) -> str:
+        return f"00000000-0000-4000-8000-{self.revision + 1:012x}"
+
     def _created(self, kind: Kind, body: Json) -> Json:
         self._require_served(kind)
-        metadata = {**body["metadata"], "uid": f"00000000-0000-4000-8000-{self.revision + 1:012x}"}
+        metadata = {**body["metadata"], "uid": self._new_uid()}
         body = self._admitted(kind, None, {**body, "metadata": metadata})
         if self.lookup(kind, metadata["name"], metadata.get("namespace", "")):
             raise Conflict(f'{kind.plural} "{metadata["name"]}" already exists')
@@ -251,8 +260,9 @@ class MemoryApi:
             if spec and not old:
                 self._valid_specs[id(spec)] = spec
 
-    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str = "") -> Json:
-        if kind is NODE:
+    def _store(self, kind: Kind, old: Json | None, body: Json, manager: str | None = "") -> Json:
+        """Store the object. With None for a manager, a Node keeps the `managedFields` that it came with."""
+        if kind is NODE and manager is not None:
             body["metadata"]["managedFields"] = _managed_fields(old, body, manager or _UNNAMED_MANAGER)
         body["metadata"]["resourceVersion"] = str(self.revision + 1)
         self._objects[kind][_key(body)] = body

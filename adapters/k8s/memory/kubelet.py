@@ -192,7 +192,7 @@ class DeviceManager:
         self._store = store
         self._node_name = node_name
         self._service = service
-        self._plugin_devices: dict[str, tuple[PluginDevice, ...]] = {}
+        self.plugin_devices: dict[str, tuple[PluginDevice, ...]] = {}
         self._assignments: dict[ObjectRef, list[_Assignment]] = {}
         """Like a real kubelet's checkpoint, this survives a reboot, and Allocate is not called again."""
         self._free_cache: dict[str, FreePluginDevices] = {}
@@ -201,10 +201,10 @@ class DeviceManager:
     def advertise(self, resources: Mapping[str, Sequence[PluginDevice]]) -> None:
         """Replace the plugin's devices. A resource that is dropped stays on the Node, at 0."""
         devices = {
-            resource: tuple(resources.get(resource, ())) for resource in (*self._plugin_devices, *resources)
+            resource: tuple(resources.get(resource, ())) for resource in (*self.plugin_devices, *resources)
         }
-        if devices != self._plugin_devices:
-            self._plugin_devices = devices
+        if devices != self.plugin_devices:
+            self.plugin_devices = devices
             self._free_cache.clear()
             self._update_node()
 
@@ -213,7 +213,7 @@ class DeviceManager:
         self.advertise(
             {
                 name: [replace(it, healthy=False) for it in devices]
-                for name, devices in self._plugin_devices.items()
+                for name, devices in self.plugin_devices.items()
             }
         )
 
@@ -254,7 +254,7 @@ class DeviceManager:
         for container, long_running in in_starting_order(pod):
             for resource, count in container_extended_resources(container).items():
                 # A real kubelet, too, skips a resource that no plugin has ever registered.
-                if resource in self._plugin_devices and resource not in by_dra:
+                if resource in self.plugin_devices and resource not in by_dra:
                     device_ids = self._pick(resource, count, assigned)
                     allocation = self._service.allocate(resource, device_ids)
                     assigned.append(
@@ -288,12 +288,12 @@ class DeviceManager:
         if resource not in self._free_cache:
             assignments = (each for some in self._assignments.values() for each in some)
             taken = {it for each in assignments if each.resource == resource for it in each.device_ids}
-            free = (it.id for it in self._plugin_devices[resource] if it.healthy and it.id not in taken)
+            free = (it.id for it in self.plugin_devices[resource] if it.healthy and it.id not in taken)
             self._free_cache[resource] = FreePluginDevices(free)
         return self._free_cache[resource]
 
     def _update_node(self) -> None:
-        lists = self._plugin_devices.items()
+        lists = self.plugin_devices.items()
         status = {
             "capacity": {name: str(len(devices)) for name, devices in lists},
             "allocatable": {name: str(sum(it.healthy for it in devices)) for name, devices in lists},

@@ -142,7 +142,7 @@ class MemoizedSelectors:
         return self._selectors.cost(expression)
 
     def matches(self, expression: str, driver: str, device: Device) -> bool:
-        if (reads := _reads(expression)) is None:
+        if (reads := fields_read(expression)) is None:
             return self._selectors.matches(expression, driver, device)
         # The values are compared as text, because to Python 1 equals True.
         key = expression, driver, repr([getattr(device, section).get(name) for section, name in reads])
@@ -171,7 +171,7 @@ def _fields(driver: str, device: Device, names: set[str]) -> Iterator[tuple[str,
 
 
 @lru_cache(1024)
-def _reads(expression: str) -> tuple[tuple[str, str], ...] | None:
+def fields_read(expression: str) -> tuple[tuple[str, str], ...] | None:
     """Return each field that is read, with and without its domain, or None if `device` is used otherwise."""
     if re.search(r"\bdevice\b", _PLAIN_READ.sub("", expression)):
         return None

@@ -1,0 +1,201 @@
+"""A large simulation takes shortcuts. Seeded fleets must give the same report with and without them."""
+
+import json
+import random
+from dataclasses import dataclass, field
+
+import pytest
+
+from adapters.fake_gpu.state import uuid_for
+from adapters.k8s.api import NODE, SLICE
+from adapters.k8s.memory.control_plane import stored
+from core.scheduling.allocator.allocator import Allocator
+from gpudra.scenarios.manifests import claim_spec, gpu_config, partitions_spec, pod_with_own_claim
+from gpudra.simulation import cluster, run
+from tests.support.scheduling.manifests import container, deployment, node, save
+
+GPU = "nvidia.com/gpu"
+OWN = "device.attributes['gpu.nvidia.com']"
+OF_THIRD_NODE = uuid_for("GPU", "n-3/1")
+SPLIT = "a30:2@mig=2g.12gb/1g.6gb/1g.6gb"
+
+
+def sharing(strategy, **more):
+    return {"version": "v1", "sharing": {strategy: {"resources": [{"name": GPU, "replicas": 2}], **more}}}
+
+
+def changed(spec, **fields):
+    spec["devices"]["requests"][0]["exactly"] |= fields
+    return spec
+
+
+def under_mps():
+    return {"devices": claim_spec()["devices"] | {"config": [gpu_config({"strategy": "MPS"})]}}
+
+
+def limits(count, resource=GPU, **fields):
+    return {"containers": [container("main", limits={resource: count}, **fields)]}
+
+
+WHOLE = [claim_spec(1), claim_spec(1), claim_spec(2), claim_spec(3), limits(1), limits(2)]
+LIMITS = [limits(1), limits(1), limits(2), limits(3)]
+TWO_CONTAINERS = {"containers": [container(name, limits={GPU: 1}) for name in "ab"]}
+OVERRIDING = limits(1, env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])
+PARTITIONS = [partitions_spec(["1g.6gb"]), partitions_spec(["2g.12gb", "1g.6gb"], of_one_gpu=True)]
+SHARE = changed(
+    claim_spec(), deviceClassName="shared-by-memory.gpu.nvidia.com", capacity={"requests": {"memory": "6Gi"}}
+)
+RULE = {
+    "apiVersion": "resource.k8s.io/v1",
+    "kind": "DeviceTaintRule",
+    "metadata": {"name": "broken"},
+    "spec": {"deviceSelector": {"pool": "n-2"}, "taint": {"key": "broken", "effect": "NoExecute"}},
+}
+PLUGIN = "--api=device-plugin"
+
+
+@dataclass(frozen=True)
+class Case:
+    spec: str
+    asks: list
+    """Each is the spec of a claim, or part of that of a pod. Every one is used, in a seeded order."""
+    flags: tuple = ()
+    configs: dict = field(default_factory=dict)
+    manifests: tuple = ()
+    is_copied: bool = True
+
+
+CASES = {
+    "whole GPUs": Case("h100:4", WHOLE),
+    "an older release": Case("t4:4", WHOLE, ("--kube-version=1.34",)),
+    "CPU and memory": Case("t4:4", WHOLE, manifests=(node("n", {"cpu": "8", "memory": "16Gi"}),)),
+    "a taint rule": Case("t4:3", WHOLE, manifests=(RULE,)),
+    "selectors": Case(
+        "t4:2,l4:2",
+        [*WHOLE[:3], *(claim_spec(1, f"{OWN}.{it}") for it in (f"uuid == '{OF_THIRD_NODE}'", "index > 2"))],
+    ),
+    "a config that names a GPU": Case(
+        "t4:2",
+        WHOLE[:3],
+        configs={"a": {"gpus": [{"match": {"uuid": OF_THIRD_NODE}, "api": "device-plugin"}]}},
+        is_copied=False,
+    ),
+    "tuning": Case("t4:2,p4:2", [*WHOLE[:3], claim_spec(1, time_slice="Long"), under_mps()]),
+    "strict tuning": Case("p4:3", [*WHOLE[:3], claim_spec(1, time_slice="Long")], ("--strict-tuning",)),
+    "the device plugin": Case("h100:4", [*LIMITS, TWO_CONTAINERS, OVERRIDING], (PLUGIN,)),
+    "CDI": Case(
+        "t4:4",
+        [*LIMITS, OVERRIDING],
+        (PLUGIN,),
+        {"a": {"version": "v1", "flags": {"plugin": {"deviceListStrategy": "cdi-cri"}}}},
+    ),
+    "both APIs": Case(
+        "t4:2,l4:2",
+        [*WHOLE, OVERRIDING, claim_spec(1, time_slice="Long")],
+        configs={"a": {"gpus": [{"match": {"index": n}, "api": "device-plugin"} for n in (0, 1)]}},
+    ),
+    "replicas of the plugin": Case("t4:2", LIMITS, (PLUGIN,), {"a": sharing("timeSlicing")}),
+    "replicas that are refused": Case(
+        "t4:2", LIMITS, (PLUGIN,), {"a": sharing("timeSlicing", failRequestsGreaterThanOne=True)}
+    ),
+    "replicas under DRA": Case("t4:2", WHOLE, ("--api=dra",), {"a": sharing("timeSlicing")}, is_copied=False),
+    "MPS": Case("t4:2", LIMITS, (PLUGIN,), {"a": sharing("mps")}, is_copied=False),
+    "shares": Case(
+        "t4:2", [SHARE, SHARE], (), {"a": {"gpus": [{"match": {}, "shareBy": "memory"}]}}, (), False
+    ),
+    "static MIG": Case(f"{SPLIT},t4", [*PARTITIONS, limits(1, "nvidia.com/mig-1g.6gb"), claim_spec()]),
+    "static MIG of the plugin": Case(
+        SPLIT,
+        [limits(1, "nvidia.com/mig-1g.6gb"), limits(2, "nvidia.com/mig-1g.6gb")],
+        (PLUGIN,),
+        {"a": {"version": "v1", "flags": {"migStrategy": "mixed"}}},
+        is_copied=False,
+    ),
+    "dynamic MIG": Case("a30@mig,h100", [*PARTITIONS, claim_spec()], ("--mig=dynamic",)),
+    "declared MIG": Case(
+        "a30:2@mig",
+        [*PARTITIONS, claim_spec()],
+        ("--mig=declared", "--label=n:nvidia.com/mig.config=all-balanced"),
+        is_copied=False,
+    ),
+    "labels that pick configs": Case(
+        "t4:2",
+        LIMITS,
+        (PLUGIN, "--default-config=a", *(f"--label=n-{n}:nvidia.com/device-plugin.config=b" for n in (2, 4))),
+        {"a": {"version": "v1"}, "b": sharing("timeSlicing")},
+    ),
+}
+
+
+def workloads(case, rng):
+    for number, ask in enumerate(rng.sample(case.asks, len(case.asks))):
+        name, requests = f"w{number}", {"cpu": rng.randint(1, 3), "memory": f"{rng.randint(1, 6)}Gi"}
+        if "devices" in ask:
+            template, pod = pod_with_own_claim(name, ask)
+            yield template
+            ask = pod["spec"]
+        containers = [
+            it | {"resources": it["resources"] | {"requests": requests}} for it in ask["containers"]
+        ]
+        yield deployment(name, rng.randint(1, 5), **ask | {"containers": containers})
+
+
+def arguments(case, seed, directory):
+    rng = random.Random(seed)
+    (configs := directory / "configs").mkdir()
+    for name, config in case.configs.items():
+        (configs / name).write_text(json.dumps(config))
+    manifests = save(directory / "pods.json", *case.manifests, *workloads(case, rng))
+    flags = (*case.flags, f"--config={configs}") if case.configs else case.flags
+    return "simulate", f"--node=n:{rng.randint(4, 6)}={case.spec}", *flags, "-o", "json", manifests
+
+
+def published(embedded):
+    """What a reader of the API server sees of the nodes, without what counts writes or tells the time."""
+    api = embedded.cluster.api
+    nodes = [
+        (it["metadata"]["labels"], it["metadata"]["annotations"], it["status"].get("allocatable"))
+        for it in api.find(NODE)
+    ]
+    slices = {
+        it["metadata"]["name"]: it["spec"] | {"pool": it["spec"]["pool"]["name"]} for it in stored(api, SLICE)
+    }
+    return nodes, slices
+
+
+def take_no_shortcuts(monkeypatch):
+    monkeypatch.setattr(cluster, "can_be_copied", lambda *_: False)
+    monkeypatch.setattr(cluster, "AlikeNodesAllocator", Allocator)
+
+
+def compare(gpudra, monkeypatch, directory, case, seed):
+    clusters, copied, build = [], [], run.new_cluster
+
+    def spy(*args):
+        clusters.append(embedded := build(*args))
+        copied.append(any(it.is_copy for it in embedded.nodes.values()))
+        return embedded
+
+    monkeypatch.setattr(run, "new_cluster", spy)
+    command = arguments(case, seed, directory)
+    quick = gpudra(*command)
+    take_no_shortcuts(monkeypatch)
+    thorough = gpudra(*command)
+
+    assert thorough.status in (0, 1), thorough.err
+    assert any(pod["phase"] == "Running" for pod in thorough.json["pods"])
+    assert copied == [case.is_copied, False]
+    assert (quick.status, quick.json) == (thorough.status, thorough.json)
+    assert published(clusters[0]) == published(clusters[1])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_shortcuts_do_not_change_the_report(gpudra, monkeypatch, tmp_path, name):
+    compare(gpudra, monkeypatch, tmp_path, CASES[name], name)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("name", CASES)
+def test_nor_do_they_with_other_seeds(gpudra, monkeypatch, tmp_path, name, seed):
+    compare(gpudra, monkeypatch, tmp_path, CASES[name], seed)
