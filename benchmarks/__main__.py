@@ -13,6 +13,7 @@ for name in sys.argv[1:] or [
     "agent",
     "usage",
     "simulation",
+    "plan",
     "allocation",
     "partitions",
     "scale",

@@ -25,6 +25,7 @@ class Code(StrEnum):
     STEP_REFUSED = "StepRefused"
     NO_SIMULATED_GPUS = "NoSimulatedGpus"
     BAD_FAKE_LOAD = "BadFakeLoad"
+    SOLVER_MISSING = "SolverMissing"
 
     # Hardware
     DRIVER_UNAVAILABLE = "DriverUnavailable"

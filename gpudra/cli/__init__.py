@@ -21,6 +21,7 @@ from gpudra.cli import (
     explain,
     fake_gpu,
     mps,
+    plan,
     replay,
     reset,
     run,
@@ -38,6 +39,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command(cls=GoStyleCommand)(run.run)
 app.command()(controller.controller)
 app.command()(simulate.simulate)
+app.command()(plan.plan)
 app.command()(replay.replay)
 app.command()(devices.devices)
 app.command()(status.status)

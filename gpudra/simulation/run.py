@@ -56,7 +56,7 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
         raise BadInput(Code.BAD_FLAG, "--cluster and --fleet each give a fleet", "Give one or the other")
     if flags.context and not flags.cluster:
         raise BadInput(Code.BAD_FLAG, "--context is only for --cluster", "Add --cluster")
-    _require_usable_layouts(flags.settings)
+    require_usable_layouts(flags.settings)
     version = None if flags.kube_version is None else parse_version(flags.kube_version)
     manifests = read_manifests(flags.files, flags.recursive) if flags.files else Manifests()
     documents = manifests.documents
@@ -81,7 +81,7 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
     )
 
 
-def _require_usable_layouts(settings: Settings) -> None:
+def require_usable_layouts(settings: Settings) -> None:
     """Refuse a file that an agent would only report, since it must go on serving its GPUs."""
     if unused := settings.unused_layouts:
         raise BadInput(Code.BAD_FLAG, unused.cause, unused.remedy)

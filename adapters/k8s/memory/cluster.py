@@ -116,6 +116,11 @@ class MemoryCluster:
         self.quotas.admit_claims()
         return skipped
 
+    def create_pods(self) -> None:
+        """Let the controllers create the workloads' pods and claims, and schedule none."""
+        self._controllers.run()
+        self.quotas.run()
+
     def delete(self, kind: Kind, name: str, namespace: str) -> None:
         self._controllers.delete(kind, name, namespace)
 

@@ -88,7 +88,7 @@ class Allocator:
         """
         effort = effort or SearchEffort(SearchQuota())
         quota, pause = effort
-        node = Occupancy(self._candidates(pools, reverse), usage)
+        node = Occupancy(self.candidates(pools, reverse), usage)
         selector_budget = SelectorBudget(
             MAX_SELECTOR_MICROSECONDS if quota else QUICK_SELECTOR_MICROSECONDS, pause
         )
@@ -133,7 +133,7 @@ class Allocator:
             quota.charge_given_up(digest)
         return SearchGivenUp(refusals.too_hard([claim_spec.claim for claim_spec in claim_specs], steps))
 
-    def _candidates(self, pools: Sequence[Pool], reverse: bool) -> CandidateDevices:
+    def candidates(self, pools: Sequence[Pool], reverse: bool = False) -> CandidateDevices:
         key = reverse, tuple([(pool.driver, pool.name) for pool in pools])
         candidates = self._candidates_by_node.get(key)
         if not candidates or not candidates.describes(pools):

@@ -1,0 +1,1 @@
+"""`gpudra plan`: surveys the node types and the manifests, searches for fleets, and simulates each."""

@@ -1,0 +1,138 @@
+"""Proves a planned fleet by simulating it, and finds out what the scheduler needs to pack it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from core.planning.purchase.model import Deadline, NodeCounts, Packing, PlannedFleet, nodes_of
+from gpudra.planning import trials
+from gpudra.planning.setup import Setup
+from gpudra.planning.survey import Groups
+from gpudra.planning.trials import Failure, Trial
+from gpudra.planning.units import Unit, has_fleet_wide_rules
+
+_MOST_EXTRA_NODES = 64
+
+Attempt = Callable[[NodeCounts], Trial]
+
+
+@dataclass(frozen=True)
+class Proof:
+    nodes: NodeCounts
+    """These are the planned nodes, and any that the simulation showed to be missing."""
+    trial: Trial
+    """The fleet is proved if this has no failures."""
+    runs_as_written: bool
+
+
+class Prover:
+    def __init__(self, setup: Setup, groups: Groups, deadline: Deadline) -> None:
+        self._setup, self._groups, self._deadline = setup, groups, deadline
+        self._units = [unit for group in groups.demand for unit in groups.units[group]]
+        self._group_of = {unit: group for group in groups.demand for unit in groups.units[group]}
+        self._plain: dict[frozenset[tuple[str, int]], Trial] = {}
+
+    def prove(self, fleet: PlannedFleet) -> Proof:
+        """Simulate each packing on only its own nodes, which is the least that any loss leaves."""
+        plain = self.as_written(fleet.nodes)
+        proved = list[Trial]()
+        for packing in fleet.packings:
+            nodes = nodes_of(packing)
+            proved.append(
+                plain if nodes == fleet.nodes and not plain.failures else self._steered(packing, nodes)
+            )
+            if proved[-1].failures:
+                return Proof(fleet.nodes, proved[-1], runs_as_written=False)
+        return Proof(fleet.nodes, proved[0] if plain.failures else plain, not plain.failures)
+
+    def grown(self, packing: Packing, spares: int) -> Proof | None:
+        """Add nodes until the rules that no pattern expresses are met, and then spares of every type."""
+        attempts: list[Attempt] = [
+            self.as_written,
+            lambda nodes: self._steered(packing, nodes),
+            self.largest_first,
+        ]
+        found = (self._grow(nodes_of(packing), attempt, packing) for attempt in attempts)
+        weights = self._setup.catalog.weights
+        best = min(
+            filter(None, found), key=lambda it: sum(weights[name] for name in it[0].elements()), default=None
+        )
+        if best is None:
+            return None
+        nodes = best[0] + Counter(dict.fromkeys(best[0], spares))
+        return Proof(nodes, best[1], not self.as_written(nodes).failures)
+
+    def running_as_written(self, nodes: NodeCounts, packing: Packing) -> NodeCounts | None:
+        """Return a larger fleet on which the manifests run as they are, if a short search finds one."""
+        found = self._grow(nodes, self.as_written, packing, any_type=False)
+        return found and found[0]
+
+    def as_written(self, nodes: NodeCounts) -> Trial:
+        if (key := frozenset(nodes.items())) not in self._plain:
+            self._plain[key] = trials.as_written(self._setup, nodes, self._units)
+        return self._plain[key]
+
+    def largest_first(self, nodes: NodeCounts) -> Trial:
+        """Create the pods that need most of a node first, and let the scheduler choose their nodes."""
+        spaces = [self._groups.spaces[name] for name in nodes]
+
+        def size(unit: Unit) -> float:
+            group = self._group_of[unit]
+            return min((it.load([group]) for it in spaces if group in it.sizes), default=0)
+
+        return trials.steered(
+            self._setup, nodes, [(it, None) for it in sorted(self._units, key=size, reverse=True)]
+        )
+
+    def _steered(self, packing: Packing, nodes: NodeCounts) -> Trial:
+        """Steer each unit to its node. Those whose rules span nodes come last, and are not steered."""
+        steps = list(self._positions(packing, nodes))
+        free = [(unit, None) for unit, _ in steps if has_fleet_wide_rules(unit)]
+        return trials.steered(
+            self._setup, nodes, [*(it for it in steps if not has_fleet_wide_rules(it[0])), *free]
+        )
+
+    def _positions(self, packing: Packing, nodes: NodeCounts) -> Iterator[tuple[Unit, int]]:
+        names = list(self._setup.catalog.types)
+        next_node = dict(zip(names, accumulate((nodes[name] for name in names), initial=0), strict=False))
+        units = [iter(alike) for alike in self._groups.units]
+        for pattern in packing:
+            yield from ((next(units[group]), next_node[pattern.node_type]) for group in pattern.groups)
+            next_node[pattern.node_type] += 1
+
+    def _grow(
+        self, nodes: NodeCounts, attempt: Attempt, packing: Packing, any_type: bool = True
+    ) -> tuple[NodeCounts, Trial] | None:
+        """Add nodes of the types that the failed pods were planned on, or else of another that they fit."""
+        trial = attempt(nodes)
+        if not trial.failures:
+            return nodes, trial
+        failed = {self._group_of[it.unit] for it in trial.failures if it.unit}
+        planned = [it.node_type for it in packing if not failed.isdisjoint(it.groups)] or list(nodes)
+        fitting = [name for name, it in self._groups.spaces.items() if not failed.isdisjoint(it.sizes)]
+        choices = [Counter(dict.fromkeys(planned, 1))]
+        if any_type:
+            by_weight = sorted(fitting, key=self._setup.catalog.weights.__getitem__)
+            choices += (Counter([name]) for name in by_weight if name not in planned)
+            choices += [Counter(fitting)] if len(fitting) > 2 else []
+        return next(filter(None, (self._add_until_it_runs(nodes, step, attempt) for step in choices)), None)
+
+    def _add_until_it_runs(
+        self, nodes: NodeCounts, step: NodeCounts, attempt: Attempt
+    ) -> tuple[NodeCounts, Trial] | None:
+        """Double the added nodes until the attempt succeeds, and then halve the gap to the last failure."""
+        too_few, times, most, found = 0, 1, min(len(self._units), _MOST_EXTRA_NODES), None
+        enough = most + 1
+        while too_few < times < enough and not self._deadline.stops_search():
+            larger = nodes + Counter(dict.fromkeys(step, times))
+            if (trial := attempt(larger)).failures:
+                too_few = times
+            else:
+                enough, found = times, (larger, trial)
+            times = (too_few + enough) // 2 if found else min(2 * times, most)
+        return found
+
+
+def first_reason(failures: Sequence[Failure]) -> str:
+    return f"{failures[0].subject}: {failures[0].problem.cause}"
