@@ -16,7 +16,7 @@ from core.scheduling.filter.requirements import PodRequirements
 from core.scheduling.trial_fleet import TrialFleet
 
 # With any other code, such as that of a missing class, more GPUs would change nothing.
-_NO_ROOM = (Code.NO_DEVICES_FIT, Code.NO_NODE_FITS)
+_NO_ROOM = (Code.NO_DEVICES_FIT, Code.NO_NODE_FITS, Code.GANG_DOES_NOT_FIT)
 
 
 class WaitingPod(NamedTuple):
@@ -25,6 +25,10 @@ class WaitingPod(NamedTuple):
     """It is None if the pod's claims do not exist, or cannot be used."""
     claims: Sequence[str] = ()
     """These name the claims of its `claim_specs`."""
+
+    @property
+    def waits_with_gang(self) -> bool:
+        return bool(dig(self.body, "status", "reason") == Code.GANG_DOES_NOT_FIT)
 
 
 def waiting_pods(api: MemoryApi) -> Iterator[WaitingPod]:
@@ -45,11 +49,13 @@ def shortfall_of(
     cluster: MemoryCluster, pods: Sequence[WaitingPod]
 ) -> tuple[GpuShortfall, dict[str, Obstacle]]:
     """Return what the pods lack, and by `namespace/name` the obstacle of each."""
-    alike = defaultdict[PodRequirements, list[WaitingPod]](list)
+    alike = defaultdict[tuple[PodRequirements, bool], list[WaitingPod]](list)
     for pod in pods:
         if pod.requirements and dig(pod.body, "status", "reason") in _NO_ROOM:
-            alike[pod.requirements.nameless()].append(pod)
-    groups = {WaitingPods(shape, [it.claims for it in own]): own for shape, own in alike.items()}
+            alike[pod.requirements.nameless(), pod.waits_with_gang].append(pod)
+    groups = {
+        WaitingPods(shape, [it.claims for it in own], in_gang): own for (shape, in_gang), own in alike.items()
+    }
     shortfall = find_shortfall(list(groups), cluster.scheduler.node_infos(), cluster.scheduler.node_filter())
     obstacles = {str(ref_of(pod.body)): Obstacle.OTHER for pod in pods}
     for group, own in groups.items():
@@ -64,6 +70,6 @@ def advice_for(cluster: MemoryCluster, pods: Sequence[WaitingPod]) -> Iterator[t
     scheduler = cluster.scheduler
     fleet = TrialFleet(scheduler.node_filter(), scheduler.node_infos().values())
     advisor = MoveAdvisor(fleet, cache(scheduler.movable_pods))
-    for pod in pods:
+    for pod in (pod for pod in pods if not pod.waits_with_gang):  # Room for one would not start its gang.
         if pod.requirements and (advice := advisor.advise(pod.requirements.nameless())):
             yield str(ref_of(pod.body)), advice

@@ -75,6 +75,7 @@ def test_a_gang_takes_all_its_gpus_or_none(simulate, make, api):
     assert not any(pod["node"] for pod in short.json["pods"])
     assert not any(claim["allocated"] for claim in short.json["claims"])
     assert [used for _, used, _ in use(short).values()] == [0]
+    assert short.json["gpusShort"] == 1
     assert enough.status == 0
     assert len({gpu for pod in enough.json["pods"] for gpu in pod["containers"][0]["gpus"]}) == 4
 
@@ -94,6 +95,36 @@ def test_cpu_counts_for_a_gang(simulate):
     result = simulate([small, *members(annotated(4), 4, hungry)], "--node=n=t4:4")
 
     assert reasons(result)[0].startswith(f"{ONLY_THREE}n: The pod requests 2 of cpu")
+
+
+def near(app, kind="podAffinity"):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}}
+    return {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def labelled(mark, app):
+    return merge(mark, {"metadata": {"labels": {"app": app}}})
+
+
+def test_a_gang_that_needs_a_node_for_each_pod_leaves_no_trace_on_other_pods(simulate):
+    def apart(name):
+        return asking(name, affinity=near("train", "podAntiAffinity"))
+
+    gang = members(labelled(annotated(4), "train"), 4, apart)
+
+    result = simulate([*gang, *apart("later")], "--node=n:3=t4:4")
+
+    assert running(result) == ["later"]
+    assert reasons(result)[0].startswith("GangDoesNotFit: Only 2 of the 4 pods")
+    assert [group["obstacle"] for group in result.json["waiting"]] == ["other"]
+    assert simulate(gang, "--node=n:4=t4").status == 0
+
+
+def test_a_member_may_have_an_affinity_for_a_later_one(simulate):
+    workers = members(annotated(3), 2, lambda name: asking(name, affinity=near("leader")))
+    leader = members(labelled(annotated(3), "leader"), 1, name="leader")
+
+    assert places(simulate([*workers, *leader], "--node=n:2=t4:3")) == ["n-1"] * 3
 
 
 def test_members_that_share_a_claim_share_its_gpu_and_its_node(simulate):
