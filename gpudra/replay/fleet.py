@@ -52,7 +52,7 @@ class FleetBuilder:
             self._reserve(len(row.names), row.gpus)
         for row in rows:
             spec = f"{_known_model(row.model) or _STAND_IN_MODEL}:{row.gpus}" if row.gpus else "none"
-            self._add(row.names, _as_listed(self._idle_node(spec), row))
+            self._add(row.names, as_listed(self._idle_node(spec), row))
         self.notes += notes
         if unknown := sorted({row.model for row in rows if row.gpus and not _known_model(row.model)}):
             self.notes.append(f"These models are unknown, and taken to be shareable: {some_of(unknown)}")
@@ -79,9 +79,14 @@ class FleetBuilder:
 
     def _idle_node(self, spec: str) -> NodeInfo:
         if spec not in self._idle:
-            node_info, node_filter = idle_node("replay", spec, _SETTINGS)
-            self._idle[spec] = in_thousandths(node_info), node_filter
+            self._idle[spec] = replay_node(spec)
         return self._idle[spec][0]
+
+
+def replay_node(spec: str) -> tuple[NodeInfo, NodeFilter]:
+    """Return an idle node whose GPUs are shared by memory, as far as they can be."""
+    node_info, node_filter = idle_node("replay", spec, _SETTINGS)
+    return in_thousandths(node_info), node_filter
 
 
 def _known_model(name: str) -> str | None:
@@ -91,7 +96,7 @@ def _known_model(name: str) -> str | None:
     return next((key for key, it in names if model_name(it).family == family), None)
 
 
-def _as_listed(node_info: NodeInfo, row: NodeRow) -> NodeInfo:
+def as_listed(node_info: NodeInfo, row: NodeRow) -> NodeInfo:
     """Return the node with the row's CPU and memory, and with the row's own name for its GPUs."""
     named = {"productName": row.model}
     pools = [

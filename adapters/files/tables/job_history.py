@@ -36,7 +36,7 @@ _UNITS_MS = {
     "h": 3_600_000,
     "hours": 3_600_000,
 }
-_NO_TIME = "", "unknown", "none", "null", "n/a", "na", "-"
+_NO_VALUE = "", "unknown", "none", "null", "nan", "n/a", "na", "-"
 # A spreadsheet counts days from 1900. These are the years 2009 to 2064.
 _DAY_NUMBERS_MS = range(40_000_000, 60_000_000)
 
@@ -101,24 +101,21 @@ class _JobReader:
         )
         unended = [row for row, _, span in read if span and span[1] is None]
         self._note_rows("have no end, so those jobs last until the latest time in the file", unended)
-        seen = Counter(tuple(row.cells) for row in table.rows if "name" in table)
+        seen = Counter(tuple(row.cells) for row in table.rows if table.has_names)
         self._note_rows(
             "are repeated, and each was played", [it for it in table.rows if seen[(*it.cells,)] > 1]
         )
-        self._refuse_day_numbers()
+        self._check_for_day_numbers()
         return JobHistory(jobs, self._times.are_dates, table.notes)
 
     def _job(self, row: Row) -> HistoryJob:
         """Return the job, without its duration."""
         table = self._table
-        if not (name := table.text(row, "name")) and "name" in table:
-            raise table.bad_cell(
-                row, "name", "is empty", "Name the job or, if this is a row of totals, remove it"
-            )
+        name = table.name_of(row) or f"line {row.line}"
         submit_ms, milligpus = self._moment_ms(row, self._arrival), self._milligpus(row)
         millicores, memory_bytes = self._compute.of(row)
-        models = tuple(filter(None, map(str.strip, re.split("[|,;]", table.text(row, "models")))))
-        name = name or f"line {row.line}"
+        listed = re.split("[|,;]", table.text(row, "models")) if self._has(row, "models") else ()
+        models = tuple(filter(None, map(str.strip, listed)))
         return HistoryJob(name, submit_ms, 0, milligpus, millicores or 0, memory_bytes or 0, models)
 
     def _span_ms(self, row: Row) -> tuple[int, int | None] | None:
@@ -141,7 +138,7 @@ class _JobReader:
         return began_ms, ended_ms
 
     def _has(self, row: Row, field: str) -> bool:
-        return self._table.text(row, field).lower() not in _NO_TIME
+        return self._table.text(row, field).lower() not in _NO_VALUE
 
     def _moment_ms(self, row: Row, field: str) -> int:
         moment_ms = self._table.value(row, field, lambda it: self._times.moment_ms(it, self._units[field]))
@@ -172,10 +169,12 @@ class _JobReader:
         if rows:
             self._table.note(f"These lines {what}: {some_of([str(row.line) for row in rows])}")
 
-    def _refuse_day_numbers(self) -> None:
-        """Refuse the numbers that a spreadsheet saves for dates that have lost their format."""
-        could_be = not self._units[self._arrival] and all(it in _DAY_NUMBERS_MS for it in self._moments)
-        if could_be and any(moment_ms % 1000 for moment_ms in self._moments):
+    def _check_for_day_numbers(self) -> None:
+        """Look for the numbers that a spreadsheet saves for dates that have lost their format."""
+        if self._units[self._arrival] or not all(it in _DAY_NUMBERS_MS for it in self._moments):
+            return
+        self._table.note("The times were read as seconds, but could be a spreadsheet's numbers for dates")
+        if any(moment_ms % 1000 for moment_ms in self._moments):
             remedy = f"Format the column as dates or, for seconds, name it {self._arrival}_seconds"
             cause = "could be seconds, or a spreadsheet's number for a date"
             raise self._table.bad_cell(self._table.rows[0], self._arrival, cause, remedy)

@@ -55,11 +55,7 @@ def _layout(max_nodes: int) -> Layout:
 
 
 def _names(table: Table, row: Row, count: int) -> list[str]:
-    if not (name := table.text(row, "name")) and "name" in table:
-        raise table.bad_cell(
-            row, "name", "is empty", "Name the node or, if this is a row of totals, remove it"
-        )
-    name = name or f"line-{row.line}"
+    name = table.name_of(row) or f"line-{row.line}"
     return [name] if count == 1 else [f"{name}-{n:0{len(str(count))}}" for n in range(1, count + 1)]
 
 

@@ -16,12 +16,14 @@ _SPELLINGS = {
     for mark, other in _OTHER_MARK.items()
 }
 _MAX_DIGITS = 30
+_FROM_FULL_WIDTH = {ord(letter) + 0xFEE0: letter for letter in "0123456789.,"}
 
 Number = int | Fraction
 
 
 def readings(text: str) -> dict[str, Fraction]:
     """Return the text's value under each decimal mark with which it is a number."""
+    text = text.translate(_FROM_FULL_WIDTH)
     return {
         mark: Fraction(re.sub(rf"[\s'\u2019{_OTHER_MARK[mark]}]", "", text).replace(",", "."))
         for mark, spelling in _SPELLINGS.items()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,8 +16,12 @@ from adapters.files.yaml import decode_text
 from core.errors import BadInput, Code, Location
 from core.text import some_of
 
+MAX_LINES = 2_000_000
+"""A spreadsheet may save a million empty rows."""
+
 _DELIMITERS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADINGS = 30
+_HEADINGS_WITHIN_CHARACTERS = 100_000
 _MAX_SHOWN_CHARACTERS = 60
 _WORKBOOK_SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _TOTALS = re.compile(
@@ -70,9 +75,9 @@ class Table:
         self.source, text = _read_text(path)
         self.notes: list[str] = []
         self._layout = layout
-        self.delimiter, self._headings = self._find_headings(text)
+        self.delimiter, self._headings = self._find_headings(text[:_HEADINGS_WITHIN_CHARACTERS])
         self._positions = self._place_columns()
-        below = (row for row in self._split(text, self.delimiter) if row.line > self._headings.line)
+        below = (row for row in self._split(text, self.delimiter, True) if row.line > self._headings.line)
         self.rows = self._without_totals(list(islice(self._data_rows(below), layout.max_rows + 2)))
         if len(self.rows) > layout.max_rows:
             raise self.refusal(None, f"has more than {layout.max_rows:,} {layout.noun}s", "Give fewer")
@@ -81,6 +86,17 @@ class Table:
 
     def __contains__(self, field: str) -> bool:
         return field in self._positions
+
+    def name_of(self, row: Row) -> str:
+        """Return the row's name, or nothing if no row has one. A lone row without one may hold totals."""
+        if not (name := self.text(row, "name")) and self.has_names:
+            remedy = f"Name the {self._layout.noun} or, if the row has totals or units, remove it"
+            raise self.bad_cell(row, "name", "is empty", remedy)
+        return name
+
+    @cached_property
+    def has_names(self) -> bool:
+        return any(self.texts("name"))
 
     def text(self, row: Row, field: str) -> str:
         position = self._positions.get(field)
@@ -110,22 +126,24 @@ class Table:
     def refusal(self, line: int | None, cause: str, remedy: str) -> BadInput:
         if line is None:
             return BadInput(Code.BAD_FILE, f"{self.source} {cause}", remedy)
-        return BadInput(Code.BAD_FILE, cause, remedy, Location(self.source, line))
+        location = Location(self.source, line)
+        return BadInput(Code.BAD_FILE, f"{location}: {cause}", remedy, location)
 
     def note(self, text: str) -> None:
         if (note := f"{self.source}: {text}") not in self.notes:
             self.notes.append(note)
 
-    def _split(self, text: str, delimiter: str) -> Iterator[Row]:
-        """Yield the rows that are not empty."""
-        reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
+    def _split(self, text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
+        """Yield the rows that are not empty. Unless `strict`, an open quote takes in the rest of the text."""
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+        line = 1
         try:
             for cells in reader:
                 if any(stripped := [cell.strip() for cell in cells]):
                     yield Row(line, stripped)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise self.refusal(line, f"the row cannot be read: {error}", "Close its quotes") from error
+            raise self.refusal(line, f"the row cannot be read: {error}", "Check its quotes") from error
 
     def _find_headings(self, text: str) -> tuple[str, Row]:
         """Return the delimiter and the row that give the most known headings. Titles may come before."""
@@ -190,7 +208,9 @@ def _read_text(path: Path) -> tuple[str, str]:
     if content.startswith(_WORKBOOK_SIGNATURES):
         cause = f"{source} is a workbook or an archive, not a CSV file"
         raise BadInput(Code.BAD_FILE, cause, "Save the sheet as CSV UTF-8")
-    return source, decode_text(content, source)
+    if (text := decode_text(content, source)).count("\n") > MAX_LINES:
+        raise BadInput(Code.BAD_FILE, f"{source} has more than {MAX_LINES:,} lines", "Give fewer")
+    return source, text
 
 
 def _is_totals(cells: Sequence[str]) -> bool:

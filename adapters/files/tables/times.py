@@ -73,14 +73,15 @@ class Times:
             raise UnreadableValue(f"follows times that are {self._form}", "Write all times in the same way")
 
     def _date(self, found: re.Match[str]) -> datetime:
-        year, month, day = self._year_month_day(*found.groups()[:3])
+        year, month, day = self._year_month_day(found)
         hour, rest, half, zone = int(found[4] or 0), found[5] or ":00", found[6], found[7] or "z"
         if half and 1 <= hour <= 12:
             hour = hour % 12 + (12 if half == "pm" else 0)
         offset = "Z" if zone.isalpha() else zone
         return datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{hour:02}{rest}{offset}")
 
-    def _year_month_day(self, first: str, second: str, third: str) -> tuple[int, int, int]:
+    def _year_month_day(self, found: re.Match[str]) -> tuple[int, int, int]:
+        first, second, third = found.groups()[:3]
         if len(first) == 4 and first.isdigit():
             return int(first), _month(second), int(third)
         if len(third) != 4:
@@ -89,6 +90,9 @@ class Times:
             day_first = second.isalpha()
         elif len(self._day_first) == 1:
             (day_first,) = self._day_first
+        elif not self._day_first and found[0].startswith(f"{first}."):
+            day_first = True
+            self._table.note("Dates with dots were read as day.month.year")
         else:
             raise UnreadableValue("could have the day or the month first", _WRITE_ISO)
         day, month = (first, second) if day_first else (second, first)

@@ -7,8 +7,6 @@ from core.errors import Code, Problem
 from core.model.quantity import format_quantity
 from core.planning.replay.jobs import HistoryJob
 from core.planning.replay.nodes import NodeLoad
-from core.scheduling.filter.compute import format_amount
-from core.scheduling.filter.requirements import CPU
 from core.text import counted, some_of
 
 
@@ -42,8 +40,8 @@ class NodeSizes:
             asked = f"{format_quantity(job.memory_bytes)} of memory"
             node += "" if with_cpu == sizes else " that has enough CPUs"
         else:
-            most = format_amount(CPU, int(max(it.millicores for it in sizes)))
-            asked = f"{format_amount(CPU, job.millicores)} CPUs"
+            most = f"{max(it.millicores for it in sizes) / 1000:.10g}"
+            asked = f"{job.millicores / 1000:.10g} CPUs"
         return _problem(f"It asks for {asked}, and {node} has more than {most}", "Add a larger node")
 
     def _too_few_gpus(self, job: HistoryJob, models: frozenset[str]) -> Problem:
