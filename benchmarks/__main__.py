@@ -14,6 +14,7 @@ for name in sys.argv[1:] or [
     "usage",
     "simulation",
     "plan",
+    "replay",
     "allocation",
     "partitions",
     "scale",

@@ -58,6 +58,7 @@ def run_file_commands(runs):
     """Run the commands that need no cluster. Return the steps, and the keys that input files may have."""
     _simulate(runs)
     _validate(runs)
+    _replay(runs)
     runs.report("devices", "--fake-gpus", SPEC, when="with GPUs")
     runs.report("devices", "--fake-gpus", "t4:0", when="with no GPU")
     runs.run("devices", "--fake-gpus", "no-such-model", when="with a bad SPEC")
@@ -72,6 +73,14 @@ def run_file_commands(runs):
         runs.report("test", INPUTS / "scenarios.feature", "--tag", tag, when=f"with a {tag} scenario")
     steps = runs.report("test", "--list-steps", when="listing the steps")["steps"]
     return {"steps": [it["phrase"] for it in steps], "inputs": [*_custom_gpus(runs), *_parameters(runs)]}
+
+
+def _replay(runs):
+    Path("jobs.csv").write_text("name,submit,duration,gpus,cpu\na,0,1.5,0.5,1\nb,0.5,9,1,1\nc,0,9,2,1\n")
+    runs.report("replay", "jobs.csv", "--node", "t4:2", when="with every job run")
+    runs.report("replay", "jobs.csv", "--node", "t4", when="with a job that never runs")
+    runs.report("replay", "jobs.csv", "--node", "none", when="with no GPU")
+    runs.run("replay", "missing.csv", "--node", "t4", when="with a missing file")
 
 
 def _simulate(runs):
