@@ -17,6 +17,7 @@ class LiveSource:
     """Implements `Source`."""
 
     is_simulated = False
+    has_every_pod = False
     notes: Sequence[str] = ()
     poll_seconds = 10.0
 

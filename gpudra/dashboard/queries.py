@@ -28,7 +28,9 @@ class _SnapshotExplainer:
         self._source = source
         self._revision = source.revision
         selectors = MemoizedSelectors(CelSelectors())
-        self._reader = ApiClusterReader(source.snapshot(), LiveClaimCheck(selectors))
+        self._reader = ApiClusterReader(
+            source.snapshot(), LiveClaimCheck(selectors), has_every_pod=source.has_every_pod
+        )
         self._explain = Explainer(self._reader, Allocator(selectors)).many_pods()
         self._kept_until = inf
 

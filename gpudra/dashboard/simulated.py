@@ -36,6 +36,7 @@ class SimulatedSource:
     def __init__(self, simulation: Simulation) -> None:
         self._embedded = embedded = simulation.embedded
         self._api = embedded.cluster.api
+        self.has_every_pod = not embedded.cluster.recorded
         self.name = f"Kubernetes {self._api.server_version()}"
         self._lock = threading.Lock()  # The embedded cluster is not thread-safe.
         gpus = sum(len(node.machine.state().gpus) for node in embedded.nodes.values())

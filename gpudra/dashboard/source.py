@@ -19,6 +19,8 @@ class Source(Protocol):
 
     name: str
     is_simulated: bool
+    has_every_pod: bool
+    """It is false if snapshots leave out some pods, such as those that ask for no device."""
     notes: Sequence[str]
     """These tell the viewer what the source leaves out."""
     poll_seconds: float

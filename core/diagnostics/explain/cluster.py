@@ -21,6 +21,7 @@ from core.planning.moves import MovablePod
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, PodResourceUse
+from core.scheduling.filter.topology import PodTopology
 
 
 class ExplainedObject(Protocol):
@@ -128,6 +129,11 @@ class ExplainListKind(Enum):
 class ClusterLists(Protocol):
     """The cluster-wide lists for one answer. A list that has not been read counts as empty."""
 
+    has_every_pod: bool
+    """It is false if the list of pods has only some of them, such as those that ask for devices."""
+    namespaces_unread: Problem | None
+    """This is set once a rule has needed the labels of a namespace, and listing them was forbidden."""
+
     def read(self, kinds: Collection[ExplainListKind]) -> None:
         """Read these lists side by side, and raise if one is forbidden. Without DRA, its lists are empty."""
 
@@ -151,6 +157,9 @@ class ClusterLists(Protocol):
 
     def node_infos(self, rules: Sequence[TaintRule]) -> Mapping[str, NodeInfo]:
         """Return each node by name, with its devices under these rules and with its pods."""
+
+    def topology(self) -> PodTopology:
+        """Return where the pods that have been read are."""
 
     def movable_pods(self, node_info: NodeInfo) -> Sequence[MovablePod]:
         """Return those of the node's pods that could be moved. It needs all pods and claims to be read."""

@@ -20,8 +20,9 @@ from core.planning.moves import MoveAdvice, MoveAdvisor, may_be_fragmented
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.filter.extended_resources import CLASS_PREFIX
 from core.scheduling.filter.node_filter import FilterResult, NodeFilter
-from core.scheduling.filter.requirements import PodRequirements
-from core.scheduling.filter.scheduler_mismatch import why_not_scheduled
+from core.scheduling.filter.requirements import PodRequirements, depends_on_other_pods
+from core.scheduling.filter.scheduler_mismatch import blames_other_pods, why_not_scheduled
+from core.scheduling.filter.topology_checks import TopologyCheck
 from core.scheduling.trial_fleet import TrialFleet
 from core.text import count_nodes, first_few
 
@@ -34,6 +35,8 @@ _READABLE = {
     ExplainListKind.CLAIMS: Readable.CLAIMS,
     ExplainListKind.CLASSES: Readable.CLASSES,
 }
+
+_Checks = tuple[TopologyCheck, ...]
 
 _NO_POD = Problem(
     Code.CLAIM_NOT_ALLOCATED,
@@ -54,6 +57,8 @@ class _NodeTrial:
     found: FilterResult | None
     undecided: tuple[str, ...] = ()
     tried_devices: bool = False
+    lacks_other_pods: bool = False
+    """The undecided nodes have the devices. Only what other pods mean for it is not known."""
 
 
 class PlacementCheck:
@@ -63,8 +68,8 @@ class PlacementCheck:
         self._cluster = cluster
         self._allocator = allocator
         self._lists = cluster.lists()
-        self._trials: dict[tuple[PodRequirements, bool], _NodeTrial] = {}
-        self._advised: dict[PodRequirements, MoveAdvice | None] = {}
+        self._trials: dict[tuple[PodRequirements, bool, _Checks | None], _NodeTrial] = {}
+        self._advised: dict[tuple[PodRequirements, _Checks], MoveAdvice | None] = {}
 
     def pod(self, pod: ExplainedPod) -> SchedulingStatus:
         if gates := pod.scheduling_gates:
@@ -79,7 +84,7 @@ class PlacementCheck:
         try:
             requirements = pod.requirements()
             has_unread_claims = pod.has_claims and Readable.OWN_CLAIMS in self._cluster.rights.denied
-            trial = self._trial(requirements, has_unread_claims)
+            trial = self._pod_trial(requirements, has_unread_claims, pod.scheduler_message)
         except Refusal as refusal:
             return SchedulingStatus("is Pending", problem=refusal.problem)
         status = _status("is Pending", trial, why_not)
@@ -112,20 +117,48 @@ class PlacementCheck:
             return None
         if self._lists.read_allowed(list(ExplainListKind)):
             return None
+        if depends_on_other_pods(requirements) and not self._lists.has_every_pod:
+            return None
         node_infos = self._lists.node_infos(rules)
         node_filter = node_filter_over(self._lists, self._allocator, self._cluster.release())
         fleet = TrialFleet(node_filter, node_infos.values())
-        return MoveAdvisor(fleet, lambda node: self._lists.movable_pods(node_infos[node])).advise(
-            requirements
-        )
+        advisor = MoveAdvisor(fleet, lambda node: self._lists.movable_pods(node_infos[node]))
+        advice = advisor.advise(requirements)
+        return None if self._lists.namespaces_unread else advice
 
     def _advice(self, requirements: PodRequirements, found: FilterResult) -> MoveAdvice | None:
-        if requirements not in self._advised:
-            self._advised[requirements] = self._advise(requirements, found)
-        return self._advised[requirements]
+        if (key := (requirements, self._lists.topology().checks(requirements))) not in self._advised:
+            self._advised[key] = self._advise(requirements, found)
+        return self._advised[key]
 
-    def _trial(self, requirements: PodRequirements, has_unread_claims: bool) -> _NodeTrial:
-        if (key := (requirements, has_unread_claims)) not in self._trials:
+    def _pod_trial(self, requirements: PodRequirements, has_unread_claims: bool, message: str) -> _NodeTrial:
+        """Try the pod by itself, and then among the other pods, which are listed only if they may decide."""
+        alone = self._trial(replace(requirements, identity=None), has_unread_claims)
+        if not (alone.found and (alone.found.fitting or alone.undecided)):
+            return alone
+        others_matter = depends_on_other_pods(requirements) or blames_other_pods(message)
+        if not (others_matter or requirements.resources):
+            return alone
+        if self._lists.read_allowed([ExplainListKind.PODS]):
+            if others_matter:
+                self._cluster.rights.denied.add(Readable.PODS)
+        elif self._lists.has_every_pod:
+            checks = self._lists.topology().checks(requirements)
+            if not self._lists.namespaces_unread:
+                # The first trial of a pod with limits has counted the other pods already.
+                is_done = requirements.resources and not checks
+                return alone if is_done else self._trial(requirements, has_unread_claims, checks)
+        if not others_matter:
+            return alone
+        undecided = tuple(sorted((*alone.found.fitting, *alone.undecided)))
+        return _NodeTrial(
+            replace(alone.found, fitting=()), undecided, alone.tried_devices, not alone.undecided
+        )
+
+    def _trial(
+        self, requirements: PodRequirements, has_unread_claims: bool, checks: _Checks | None = None
+    ) -> _NodeTrial:
+        if (key := (requirements, has_unread_claims, checks)) not in self._trials:
             self._trials[key] = self._try_nodes(requirements, has_unread_claims)
         return self._trials[key]
 
@@ -190,7 +223,9 @@ def node_filter_over(lists: ClusterLists, allocator: Allocator, release: Release
     serves_limits = Feature.EXTENDED_RESOURCES in default_features(release) or any(
         each.extended_resource for each in classes.values()
     )
-    return NodeFilter(allocator, classes, lists.usage(), lists.holders(), release, serves_limits)
+    return NodeFilter(
+        allocator, classes, lists.usage(), lists.holders(), release, serves_limits, lists.topology()
+    )
 
 
 def _status(state: str, trial: _NodeTrial, why_not: Callable[[FilterResult], Problem]) -> SchedulingStatus:
@@ -199,6 +234,12 @@ def _status(state: str, trial: _NodeTrial, why_not: Callable[[FilterResult], Pro
         return SchedulingStatus(f"{state}, and could not be tried on the nodes")
     if found.fitting:
         summary = f"{state}, though it would fit on {_some_nodes(found.fitting)}"
+        return SchedulingStatus(
+            summary, problem=why_not(found), filter_result=found, undecided=trial.undecided
+        )
+    if trial.lacks_other_pods:
+        nodes = _some_nodes(trial.undecided)
+        summary = f"{state}, and whether other pods leave it room on {nodes} could not be checked"
         return SchedulingStatus(
             summary, problem=why_not(found), filter_result=found, undecided=trial.undecided
         )

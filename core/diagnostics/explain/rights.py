@@ -21,12 +21,14 @@ class Readable(Enum):
     TAINT_RULES = "DeviceTaintRules"
     EVENTS = "Events"
     PODS = "Pods of other namespaces"
+    NAMESPACES = "The labels of Namespaces"
 
 
 _VIEWER = "Ask for the ClusterRole gpudra-viewer, which the chart names after its release"
 _OTHER_ROLES = {
     Readable.EVENTS: "Ask for Kubernetes' role `view` in the namespace",
     Readable.PODS: "Ask an operator who has the ClusterRole gpudra-fleet-viewer, which shows every pod",
+    Readable.NAMESPACES: "Ask for `list` on namespaces, which a rule's namespaceSelector needs",
 }
 
 _HIDDEN_NAME = "(name hidden)"

@@ -3,6 +3,7 @@
 It tries them with the node filter of `explain`, one after another, so no device is promised twice.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,14 +15,12 @@ from core.model.node_status import NamespacedName
 from core.model.releases import Release
 from core.scheduling.allocator.allocator import Allocation, Allocator
 from core.scheduling.allocator.budget import GIVEN_UP
-from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import (
     NODE_NAME,
-    NodeInfo,
     PodRequirements,
-    PodResourceUse,
 )
 from core.scheduling.filter.selectors import NodeSelectorRequirement
+from core.scheduling.trial_fleet import TrialFleet
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Forecast:
     """These pods fit only once the idle tenants are gone. Each has a node that it would fit on."""
     would_wait: tuple[NamespacedName, ...]
     undecided: tuple[NamespacedName, ...] = ()
-    """The allocator gave up its search for these."""
+    """The allocator gave up its search for these, or a rule could not be checked."""
     rules_unread: Problem | None = None
 
 
@@ -80,9 +79,8 @@ def forecast(
         return Forecast({}, ())
     lists.read(list(ExplainListKind))
     rules, rules_unread = lists.read_taint_rules()
-    # The claims that are allocated on paper have no holder in the lists, and nobody reads the reasons here.
-    node_filter = replace(node_filter_over(lists, allocator, release), holder_of=lambda _: None)
-    cluster = _TrialCluster(node_filter, lists.node_infos(rules))
+    node_infos = lists.node_infos(rules)
+    cluster = _TrialCluster(TrialFleet(node_filter_over(lists, allocator, release), node_infos.values()))
 
     fit_anyway = cluster.place_all(demand.waiting)
     blocked = [pod for pod in demand.waiting if pod.name not in fit_anyway]
@@ -91,6 +89,8 @@ def forecast(
     cluster.release(idle_pods, _freed_claims(demand, idle_pods, idle_claims))
     would_run = cluster.place_all(blocked) if idle else {}
 
+    if lists.namespaces_unread:
+        return Forecast({}, (), tuple(pod.name for pod in demand.waiting), lists.namespaces_unread)
     left = [pod.name for pod in blocked if pod.name not in would_run]
     return Forecast(
         would_run,
@@ -116,43 +116,53 @@ def _freed_claims(
 class _TrialCluster:
     """Keeps account of a cluster in which pods are placed and deleted, on paper."""
 
-    def __init__(self, node_filter: NodeFilter, node_infos: Mapping[str, NodeInfo]) -> None:
-        self._filter = node_filter
-        self._nodes = dict(node_infos)
+    def __init__(self, fleet: TrialFleet) -> None:
+        self._filter = fleet.node_filter
+        self._nodes = fleet.nodes
         self._claim_nodes: dict[NamespacedName, str] = {}
         """It has the node of each claim that has been allocated here."""
         self.given_up = set[NamespacedName]()
 
     def place_all(self, pods: Sequence[WaitingPod]) -> dict[NamespacedName, str]:
         """Place each pod on the first node that has room for it, and return those nodes."""
-        # Room only shrinks, so a node that has refused a pod is not tried for its replicas.
-        untried: dict[PodRequirements, list[str]] = {}
+        # Room only shrinks, so a node that has had none for a pod is not tried for its replicas.
+        untried = defaultdict[PodRequirements, dict[str, None]](lambda: dict.fromkeys(sorted(self._nodes)))
         given_up = set[PodRequirements]()
-        placed = {}
-        for pod in map(self._with_allocated_claims, pods):
-            shape = pod.requirements.nameless()
-            if shape not in untried:
-                untried[shape] = sorted(self._nodes, reverse=True)
-            nodes = untried[shape]
-            while nodes and not isinstance(outcome := self._try(shape, nodes[-1]), Allocation):
-                nodes.pop()
+        placed: dict[NamespacedName, str] = {}
+        while pods:
+            placed_before = len(placed)
+            for pod in map(self._with_allocated_claims, pods):
+                shape = pod.requirements.nameless()
+                if found := self._first_fit(shape, untried[shape], given_up):
+                    placed[pod.name] = found[0]
+                    self._bind(pod, *found)
+                elif shape in given_up:
+                    self.given_up.add(pod.name)
+            # Those that were placed may be what another's affinity or spread waits for.
+            waiting = (pod for pod in pods if pod.name not in placed and pod.requirements.pod_rules)
+            pods = list(waiting) if len(placed) > placed_before else []
+        return placed
+
+    def _first_fit(
+        self, shape: PodRequirements, untried: dict[str, None], given_up: set[PodRequirements]
+    ) -> tuple[str, Allocation] | None:
+        checks = self._filter.topology.checks(shape)
+        for node in list(untried):
+            if all(check.admits(self._nodes[node]) for check in checks):
+                if isinstance(outcome := self._try(shape, node), Allocation):
+                    return node, outcome
+                del untried[node]
                 if outcome.code in GIVEN_UP:
                     given_up.add(shape)
-            if nodes and isinstance(outcome, Allocation):
-                placed[pod.name] = nodes[-1]
-                self._bind(pod, nodes[-1], outcome)
-            elif shape in given_up:
-                self.given_up.add(pod.name)
-        return placed
+        return None
 
     def release(self, pods: Iterable[NamespacedName], claims: Iterable[NamespacedName]) -> None:
         for claim in claims:
             self._filter.usage.remove(str(claim))
         gone = set(map(str, pods))
-        for name, node in self._nodes.items():
-            if not gone.isdisjoint(node.pod_resources):
-                staying = {pod: use for pod, use in node.pod_resources.items() if pod not in gone}
-                self._nodes[name] = replace(node, pod_resources=staying)
+        for node in self._nodes.values():
+            for pod in gone.intersection(node.pod_resources):
+                del node.pod_resources[pod]
 
     def _try(self, requirements: PodRequirements, node: str) -> Allocation | Problem:
         try:
@@ -187,5 +197,4 @@ class _TrialCluster:
         node, from_node = self._nodes[node_name], dict(pod.requirements.resources)
         by_dra = [name for name in from_node if self._filter.resource_classes.left_to_dra(name, node)]
         through_dra = {name: from_node.pop(name) for name in by_dra}
-        resources = {**node.pod_resources, str(pod.name): PodResourceUse(from_node, through_dra)}
-        self._nodes[node_name] = replace(node, pod_resources=resources)
+        node.pod_resources[str(pod.name)] = pod.requirements.resource_use(from_node, through_dra)

@@ -159,6 +159,11 @@ class NodeRejection:
     """These were found on this node: attribute values, holders, and GPUs that are not on offer."""
 
 
+def depends_on_other_pods(requirements: PodRequirements) -> bool:
+    """Return whether the pod's own spec lets pods that hold no device decide where it fits."""
+    return bool(requirements.pod_rules) or any(name != PODS for name, _ in requirements.compute)
+
+
 def named_nodes(terms: NodeSelectorTerms | None) -> list[str]:
     """Return the only nodes that could meet the terms if every term names its nodes, and otherwise none."""
     named = [

@@ -93,6 +93,11 @@ def why_not_scheduled(evidence: SchedulerEvidence, message: str, rules_checked: 
     return _blame("has reported nothing about it", crashes, evidence.release) or _NOT_FOR_GPUS
 
 
+def blames_other_pods(message: str) -> bool:
+    """Return whether the scheduler's message names something that can block a pod whatever its own spec."""
+    return "Too many pods" in message or "existing pods anti-affinity" in message
+
+
 def _count(reason: str, message: str) -> int:
     found = re.search(rf"\b([0-9]{{1,9}}) {re.escape(reason)}(?:[,.](?:\s|$)|$)", message)
     return int(found[1]) if found else 0

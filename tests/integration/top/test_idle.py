@@ -10,6 +10,7 @@ from gpudra.scenarios import manifests
 from gpudra.scenarios.steps.claims import immediate_claim
 from tests.support.diagnostics.usage import SILENT, Agents, configure, loaded
 from tests.support.diagnostics.workloads import asking, claiming, failing, waiting_pod
+from tests.support.scheduling.manifests import apart, container, near, term
 
 BUSY, IDLE = "memory=1Gi,utilization=50", "memory=1Gi,utilization=0"
 
@@ -89,6 +90,18 @@ def test_pods_are_tried_in_the_schedulers_order_and_only_where_they_may_run(worl
     not_yet_tried(world, claiming("c-low"))
     not_yet_tried(world, claiming("d-high", priority=5))
     assert idle() == (["lazy"], ["d-high"], ["b-elsewhere", "c-low"])
+
+
+def test_a_pod_is_promised_a_gpu_only_where_cpu_and_other_pods_allow(world, idle):
+    start(world, "t4:3", claiming("lazy", 3))
+    world.api.patch(NODE, "node-1", "", {"status": {"allocatable": {"cpu": "3"}}})
+    containers = [container(requests={"cpu": 2})]
+    not_yet_tried(world, claiming("a-follower", affinity=near(term("web"))))
+    for name in "b-web", "c-greedy":
+        not_yet_tried(world, claiming(name, containers=containers))
+    not_yet_tried(world, claiming("d-shy", affinity=apart(term("web"))))
+    world.api.patch(POD, "b-web", "default", {"metadata": {"labels": {"app": "web"}}})
+    assert idle() == (["lazy"], ["b-web", "a-follower"], ["c-greedy", "d-shy"])
 
 
 def sharing(claim, **loads):

@@ -4,9 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
-from adapters.k8s.api import CLAIM, DEVICE_CLASS, NODE, POD, SLICE, TAINT_RULE, Api, Json, Kind, ref_of
+from adapters.k8s.api import (
+    CLAIM,
+    DEVICE_CLASS,
+    NAMESPACE,
+    NODE,
+    POD,
+    SLICE,
+    TAINT_RULE,
+    Api,
+    Json,
+    Kind,
+    ref_of,
+)
 from adapters.k8s.codecs.claim_specs import decode_class
 from adapters.k8s.codecs.claims import allocated_devices
 from adapters.k8s.codecs.movable_pods import decode_movable_pod
@@ -14,6 +26,7 @@ from adapters.k8s.codecs.pods import decode_holder, decode_node_info, decode_res
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.readers.explain.access import NamespaceAccess, find_if_served, unless_forbidden
 from core.diagnostics.explain import ExplainListKind
+from core.diagnostics.explain.rights import Readable
 from core.diagnostics.nodes import plugin_devices
 from core.errors import Code, Problem
 from core.model.claim_spec import DeviceClass
@@ -23,11 +36,17 @@ from core.planning.moves import MovablePod
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.device_reasons import HolderOf
 from core.scheduling.filter.requirements import NodeInfo, PodResourceUse
+from core.scheduling.filter.topology import PodTopology
 
 _RULES_FORBIDDEN = Problem(
     Code.API_FORBIDDEN,
     "DeviceTaintRules were not checked, because listing them is forbidden",
     f"Grant `list` on {TAINT_RULE.plural}.{TAINT_RULE.group}",
+)
+_NAMESPACES_FORBIDDEN = Problem(
+    Code.API_FORBIDDEN,
+    "A rule's namespaceSelector was not checked, because listing Namespaces is forbidden",
+    f"Grant `list` on {NAMESPACE.plural}",
 )
 _KINDS = {
     ExplainListKind.NODES: NODE,
@@ -41,8 +60,11 @@ _KINDS = {
 class ApiClusterLists:
     """Implements `ClusterLists`. It keeps the objects that it lists, and decodes them on demand."""
 
-    def __init__(self, access: NamespaceAccess) -> None:
+    def __init__(self, access: NamespaceAccess, has_every_pod: bool = True) -> None:
         self._access = access
+        self.has_every_pod = has_every_pod
+        self.namespaces_unread: Problem | None = None
+        self._topology: PodTopology | None = None
         self._bodies = defaultdict[Kind, dict[str, Json]](dict)
         """Each object is under the text of its `ObjectRef`."""
         self._tried: set[ExplainListKind] = set()
@@ -100,6 +122,20 @@ class ApiClusterLists:
             self._decoded_nodes[key] = self._decode_nodes(rules)
         return self._decoded_nodes[key]
 
+    def topology(self) -> PodTopology:
+        if self._topology is None:
+            # Taint rules bear only on devices, so nodes that were decoded under any rules will do.
+            nodes = next(iter(self._decoded_nodes.values()), None) or self.node_infos(())
+            self._topology = PodTopology(nodes.values(), lambda name: self._namespace_labels.get(name, {}))
+        return self._topology
+
+    @cached_property
+    def _namespace_labels(self) -> dict[str, Mapping[str, str]]:
+        bodies = self._access.allowed(Readable.NAMESPACES, partial(self._access.api.find, NAMESPACE))
+        if bodies is None:
+            self.namespaces_unread = _NAMESPACES_FORBIDDEN
+        return {ref_of(body).name: body["metadata"].get("labels") or {} for body in bodies or ()}
+
     def movable_pods(self, node_info: NodeInfo) -> Sequence[MovablePod]:
         def lookup(kind: Kind, name: str, namespace: str) -> Json | None:
             return self._bodies[kind].get(f"{namespace}/{name}")
@@ -110,6 +146,7 @@ class ApiClusterLists:
     def _keep(self, kind: Kind, bodies: Iterable[Json]) -> None:
         self._bodies[kind] = {str(ref_of(body)): body for body in bodies}
         self._decoded_nodes.clear()
+        self._topology = None
 
     def _decode_nodes(self, rules: Sequence[TaintRule]) -> dict[str, NodeInfo]:
         pods_by_node = defaultdict[str | None, dict[str, PodResourceUse]](dict)

@@ -39,14 +39,17 @@ class ApiClusterReader:
     Without `check_claim`, no claim has faults of its own.
     """
 
-    def __init__(self, api: Api, check_claim: ClaimCheck | None = None, namespace: str = "") -> None:
+    def __init__(
+        self, api: Api, check_claim: ClaimCheck | None = None, namespace: str = "", has_every_pod: bool = True
+    ) -> None:
         self._api = api
+        self._has_every_pod = has_every_pod
         self._access = NamespaceAccess(api, namespace, check_claim)
         self._nodes_read = 0
         self.rights = self._access.rights
 
     def for_namespace(self, namespace: str) -> "ApiClusterReader":
-        return ApiClusterReader(self._api, self._access.check_claim, namespace)
+        return ApiClusterReader(self._api, self._access.check_claim, namespace, self._has_every_pod)
 
     def pod(self, name: str, namespace: str) -> ExplainedPod | None:
         body = lookup(self._api, POD, name, namespace)
@@ -80,7 +83,7 @@ class ApiClusterReader:
         return release(self._api.server_version()) or NEWEST
 
     def lists(self) -> ClusterLists:
-        return ApiClusterLists(self._access)
+        return ApiClusterLists(self._access, self._has_every_pod)
 
     def _fleet_with(self, node: str) -> FleetSnapshot | None:
         self._nodes_read += 1
