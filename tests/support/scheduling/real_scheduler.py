@@ -34,14 +34,14 @@ def real_scheduler(node, classes=()):
 class RealScheduler:
     def __init__(self, api, node):
         self.api, self._node = api, node
-        self._namespace = f"differential-{uuid.uuid4().hex[:8]}"
+        self.namespace = f"differential-{uuid.uuid4().hex[:8]}"
 
     def open(self, classes):
         labels = {"resource.kubernetes.io/admin-access": "true"}
-        self.api.create(NAMESPACE, {"metadata": {"name": self._namespace, "labels": labels}})
+        self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
         for body in classes:
-            self._create(DEVICE_CLASS, body)
-        account = f"/api/v1/namespaces/{self._namespace}/serviceaccounts/default"
+            self.create(DEVICE_CLASS, body)
+        account = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/default"
         wait_for(lambda: self.api.call("GET", account), "the service account", interval=0.05)
 
     def judge(self, cases):
@@ -53,7 +53,7 @@ class RealScheduler:
 
     def add_node(self, name):
         status = {"capacity": {"pods": "100"}, "nodeInfo": {"kubeletVersion": f"v{self._node.version}"}}
-        self._create(NODE, {"metadata": {"name": name}, "status": status})
+        self.create(NODE, {"metadata": {"name": name}, "status": status})
 
     def await_caches(self):
         """Watches keep their order, so a scheduler that knows the last objects made knows them all."""
@@ -65,14 +65,14 @@ class RealScheduler:
         wait_for(lambda: self._verdicts()["last"] is True, "the scheduler")
 
     def add_claims(self, case):
-        return replace(case, claims=[self._create(CLAIM, body) for body in case.claims])
+        return replace(case, claims=[self.create(CLAIM, body) for body in case.claims])
 
     def place(self, cases):
         """Adds a pod for each stored case, and gives the case, the answer and the claims as they are then."""
         with ThreadPoolExecutor(6) as threads:
             list(threads.map(self._add_pod, cases))
         verdicts = wait_for(self._verdicts, "a verdict on every pod", timeout=180, interval=0.5)
-        claims = {claim["metadata"]["name"]: claim for claim in self.api.find(CLAIM, self._namespace)}
+        claims = {claim["metadata"]["name"]: claim for claim in self.api.find(CLAIM, self.namespace)}
 
         def outcome(case):
             own, verdict = [claims[it["metadata"]["name"]] for it in case.claims], verdicts[_pod_name(case)]
@@ -81,32 +81,32 @@ class RealScheduler:
         return list(map(outcome, cases))
 
     def remove_waiting_pods(self):
-        self._delete_ours(f"/api/v1/namespaces/{self._namespace}/pods", "&fieldSelector=spec.nodeName%3D")
+        self._delete_ours(f"/api/v1/namespaces/{self.namespace}/pods", "&fieldSelector=spec.nodeName%3D")
 
     def clear(self):
         for path in (
-            f"/api/v1/namespaces/{self._namespace}/pods",
+            f"/api/v1/namespaces/{self.namespace}/pods",
             "/api/v1/nodes",
             f"{_DRA}/resourceslices",
-            f"{_DRA}/namespaces/{self._namespace}/resourceclaims",
+            f"{_DRA}/namespaces/{self.namespace}/resourceclaims",
             f"{_DRA}/deviceclasses",
         ):
             self._delete_ours(path)
-        wait_for(lambda: not self.api.find(CLAIM, self._namespace), "the claims to go", interval=0.5)
-        self.api.delete(NAMESPACE, self._namespace)
+        wait_for(lambda: not self.api.find(CLAIM, self.namespace), "the claims to go", interval=0.5)
+        self.api.delete(NAMESPACE, self.namespace)
 
     def _delete_ours(self, path, more=""):
-        query = f"?labelSelector=run%3D{self._namespace}{more}"
+        query = f"?labelSelector=run%3D{self.namespace}{more}"
         wait_for(lambda: self.api.call("DELETE", path + query, _AT_ONCE), f"{path} to be cleared")
 
     def _set_up(self, case):
         self.add_node(case.node)
-        slices = [self._create(SLICE, body) for body in case.slices]
+        slices = [self.create(SLICE, body) for body in case.slices]
         return self.add_claims(replace(case, slices=slices, holders=list(map(self._allocate, case.holders))))
 
     def _allocate(self, claim):
-        name = self._create(CLAIM, claim)["metadata"]["name"]
-        path = f"{_DRA}/namespaces/{self._namespace}/resourceclaims/{name}/status"
+        name = self.create(CLAIM, claim)["metadata"]["name"]
+        path = f"{_DRA}/namespaces/{self.namespace}/resourceclaims/{name}/status"
         return self.api.call("PATCH", path, {"status": claim["status"]})
 
     def _add_pod(self, case):
@@ -120,15 +120,17 @@ class RealScheduler:
             "tolerations": [{"operator": "Exists"}],
             "resourceClaims": [{"name": name, "resourceClaimName": name} for name in names],
         }
-        self._create(POD, {"metadata": {"name": _pod_name(case)}, "spec": spec})
+        self.create(POD, {"metadata": {"name": _pod_name(case)}, "spec": spec})
 
     def _verdicts(self):
         self._node.require_controllers()
-        return {pod["metadata"]["name"]: _verdict(pod) for pod in self.api.find(POD, self._namespace)}
+        return {pod["metadata"]["name"]: _verdict(pod) for pod in self.api.find(POD, self.namespace)}
 
-    def _create(self, kind, body):
-        metadata = body["metadata"] | {"labels": {"run": self._namespace}}
-        metadata |= {"namespace": self._namespace} if kind.namespaced else {}
+    def create(self, kind, body):
+        metadata = body["metadata"] | {
+            "labels": {**body["metadata"].get("labels", {}), "run": self.namespace}
+        }
+        metadata |= {"namespace": self.namespace} if kind.namespaced else {}
         return self.api.create(kind, body | {"metadata": metadata})
 
 
