@@ -12,7 +12,7 @@ from core.model.document import Document
 from core.scheduling.allocator.alike_nodes import AlikeNodesAllocator
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.selector_cache import MemoizedSelectors
-from core.scheduling.trial_fleet import HOSTNAME_LABEL
+from core.scheduling.filter.pod_rules import HOSTNAME_LABEL
 from gpudra import container
 from gpudra.backends import read_node_spec
 from gpudra.controller.evictions import EmbeddedEvictions

@@ -47,7 +47,7 @@ class _Maker:
         if self._chance(0.9):
             labels[self._zone] = self._pick("abc")
         amounts = {
-            "cpu": self._pick(["4", "7500m", "8"]),
+            "cpu": self._pick(["2", "3500m", "8"]),
             "memory": self._pick(["8Gi", "16G", "16000000Ki"]),
             "ephemeral-storage": "100Gi",
             HUGE_PAGES: self._pick(["0", "8Mi"]),
@@ -97,7 +97,7 @@ class _Maker:
 
     def _container(self, name):
         sizes = {
-            "cpu": ["500m", "1", "2", "3"],
+            "cpu": ["500m", "1500m", "2", "3"],
             "memory": ["1Gi", "6G", "9Gi"],
             "ephemeral-storage": ["60Gi"],
         }
