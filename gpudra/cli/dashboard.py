@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpudra.dashboard.source import Source
     from gpudra.simulation.run import SimulationFlags
 
-_SIMULATION_FLAGS = ("label", "kube_version", *(flag.name for flag in fields(AgentFlags)))
+_SIMULATION_FLAGS = ("label", "kube_version", "fail_node", *(flag.name for flag in fields(AgentFlags)))
 _BEYOND_LOOPBACK = (
     "gpudra: warning: the dashboard listens beyond loopback, and has no login or TLS. Anyone who can reach "
     "its port can read the fleet's nodes, pods and their use with your rights."
@@ -48,7 +48,7 @@ def dashboard(
     from gpudra.dashboard.main import serve_page
 
     if files or fleet_flags.nodes or fleet_flags.fleet or fleet_flags.cluster:
-        opening = _simulated(fleet_flags.simulating(files, agent_flags))
+        opening = _simulated(fleet_flags.simulating(files, agent_flags, invocation))
     else:
         _refuse_simulation_flags(invocation)
         opening = _live(fleet_flags.kubeconfig, fleet_flags.context)

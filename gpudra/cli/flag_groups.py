@@ -1,11 +1,13 @@
 """Declares the flags that several commands take together, so that each command names a group once."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import typer
 
 from core.model.config import MigPolicy
 from core.node.config_manager import ConfigFlags
@@ -14,6 +16,8 @@ from gpudra.settings import Settings
 
 if TYPE_CHECKING:
     from gpudra.simulation.run import SimulationFlags
+
+_CONFIG_FLAGS = ("config", "default_config", "api", "mig", "mig_strategy", "mig_layouts")
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,11 @@ class FleetFlags:
     kubeconfig: options.Kubeconfig = None
     context: options.Context = None
     kube_version: options.KubeVersion = None
+    fail_node: options.FailNodes = None
 
-    def simulating(self, files: Sequence[Path] | None, agent: AgentFlags) -> "SimulationFlags":
+    def simulating(
+        self, files: Sequence[Path] | None, agent: AgentFlags, invocation: typer.Context
+    ) -> "SimulationFlags":
         from gpudra.simulation.run import SimulationFlags
 
         return SimulationFlags(
@@ -68,7 +75,17 @@ class FleetFlags:
             kube_version=self.kube_version,
             settings=agent.settings,
             labels=self.label or (),
+            failing_nodes=self.fail_node or (),
+            config_flags_given=list(_config_flags_given(invocation)),
         )
+
+
+def _config_flags_given(invocation: typer.Context) -> Iterator[str]:
+    """Yield each flag that decides what a node offers, if it was typed or its variable is set."""
+    for flag in (it for it in invocation.command.params if it.name in _CONFIG_FLAGS):
+        source = invocation.get_parameter_source(flag.name or "")
+        if source and source.name != "DEFAULT":
+            yield flag.opts[0] if source.name == "COMMANDLINE" else f"${flag.envvar}"
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -125,7 +125,7 @@ NodeLabels = Annotated[
     Option(
         "--label",
         metavar="[NODE:]KEY=VALUE",
-        help="Label every simulated node, or one, as in nvidia.com/mig.config=all-1g.10gb; repeat for more.",
+        help="Label every node, or one, as in nvidia.com/mig.config=all-1g.10gb; repeat for more.",
     ),
 ]
 FleetFiles = Annotated[
@@ -133,6 +133,13 @@ FleetFiles = Annotated[
     Option(metavar="FILE", help="A real fleet, as saved by `kubectl get -o yaml`; repeat for more."),
 ]
 Recursive = Annotated[bool, Option("--recursive", "-R", help="Also read the subdirectories of a directory.")]
+FailNodes = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="Lose this node, or all of a --node's copies, once pods are placed; repeat for more.",
+    ),
+]
 CopyCluster = Annotated[bool, Option("--cluster", help="Read a real fleet from its cluster.")]
 KubeVersion = Annotated[
     str | None,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from core.errors import BadInput, Code
 from gpudra.cli import options
 from gpudra.cli.flag_groups import AgentFlags, FleetFlags, with_flag_groups
 from gpudra.cli.options import Exit
@@ -12,9 +13,14 @@ from gpudra.cli.options import Exit
 
 @with_flag_groups
 def simulate(
+    invocation: typer.Context,
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")
-    ],
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE...]", help="Manifests, directories of them, or -. A real fleet needs none."
+        ),
+    ] = None,
+    *,
     fleet_flags: FleetFlags,
     agent_flags: AgentFlags,
     output: options.WideOutput = options.WideFormat.TEXT,
@@ -26,10 +32,13 @@ def simulate(
     from gpudra.views.simulate_text import print_report
     from gpudra.views.terminal import print_json, status_line
 
+    if not (files or fleet_flags.fleet or fleet_flags.cluster):
+        remedy = "Give manifests, or look at a real fleet with --fleet FILE or --cluster"
+        raise BadInput(Code.BAD_FLAG, "There is no FILE to simulate", remedy)
     with in_bulk():
         with status_line() as show:
-            simulation = run_simulation(fleet_flags.simulating(files, agent_flags), show)
-            report = report_on(simulation.embedded, simulation.skipped_kinds, simulation.notes)
+            simulation = run_simulation(fleet_flags.simulating(files, agent_flags, invocation), show)
+            report = report_on(simulation)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from adapters.cel.selectors import CelSelectors
+from adapters.fake_gpu.state import Hardware
 from adapters.k8s.api import DEVICE_CLASS, EVENT, NODE, Json
 from adapters.k8s.codecs.claim_specs import built_in_classes
 from adapters.k8s.memory.cluster import MemoryCluster
@@ -69,6 +70,23 @@ class EmbeddedCluster:
             else:
                 for node in others:
                     node.start_agent_like(first)
+
+    def rebuild_node(
+        self, settings: Settings, gpus: tuple[Hardware, ...], driver_version: str | None
+    ) -> None:
+        """Give a copied node these simulated GPUs, and an agent."""
+        node = self.nodes[settings.node_name] = EmbeddedNode(
+            settings, "none", self.cluster, self._build_services
+        )
+        node.machine.install(gpus)
+        node.machine.load_driver(driver_version)
+        self.cluster.replace_recorded_host(node.name, node)
+        node.start_agent()
+
+    def remove_node(self, name: str) -> None:
+        """Remove a node that has no pods. Its agent is never run again."""
+        self.nodes.pop(name, None)
+        self.cluster.remove_node(name)
 
     def _join(self, node: EmbeddedNode) -> None:
         described = read_node_spec(node.spec)

@@ -63,6 +63,10 @@ class FleetCopy:
     """This counts the objects of each unrelated kind that came with it."""
     notes: Sequence[str] = ()
 
+    @property
+    def node_names(self) -> list[str]:
+        return [ref_of(body).name for kind, body in self.objects if kind is NODE]
+
 
 def copy_cluster(kubeconfig: str | None, context: str | None) -> FleetCopy:
     from adapters.k8s.client.credentials import load_credentials
@@ -146,12 +150,12 @@ def new_cluster(
         require_within_node_limit(len(specs))
     copies = dict(groups)
     described = [(_name(document), document) for document in documents if is_node(document)]
-    known = {*copies, *dict(specs), *(ref_of(body).name for kind, body in copy.objects if kind is NODE)}
+    known = {*copies, *dict(specs), *copy.node_names}
     for name, document in described:
         if name not in known:
             specs.append((name, _own_spec(document)))
             known.add(name)
-    labels = [read_label(flag, [name for name, _ in specs], copies) for flag in label_flags]
+    labels = [read_label(flag, [*copy.node_names, *dict(specs)], copies) for flag in label_flags]
     _require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
     may_have_taints = any(document.data.get("spec") for _, document in described)
     _require_few_pods(documents, 0 if may_have_taints else len(specs))

@@ -1,4 +1,4 @@
-"""Reads the flag --label, which labels simulated nodes as a Node manifest does."""
+"""Reads the flag --label, which labels nodes as a Node manifest does."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -25,8 +25,14 @@ def read_label(flag: str, nodes: Sequence[str], copies: Mapping[str, Sequence[st
     for fault in *LABEL_KEY.faults(key, "its key"), *LABEL_VALUE.faults(value, "its value"):
         raise BadInput(Code.BAD_FLAG, f"--label {flag!r} cannot be used: {fault}", fault.remedy)
     if not nodes:
-        raise BadInput(Code.BAD_FLAG, "--label is only for simulated nodes", "Add one with --node SPEC")
+        raise BadInput(Code.BAD_FLAG, "--label has no node to label", "Add one with --node SPEC")
     if colon and node not in copies and node not in nodes:
-        cause = f"--label {flag!r} names no simulated node; the nodes are {some_of(nodes)}"
+        cause = f"--label {flag!r} names no node; the nodes are {some_of(nodes)}"
         raise BadInput(Code.BAD_FLAG, cause, "Name one of those, or leave the name out to label all")
     return NodeLabel(copies.get(node, [node]) if colon else nodes, key, value)
+
+
+def reaches(flag: str, nodes: Sequence[str]) -> bool:
+    """Return whether the flag labels any of these nodes."""
+    node, colon, _ = flag.partition("=")[0].rpartition(":")
+    return node in nodes if colon else bool(nodes)

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
 from adapters.files.mig_layouts.file import MigPartedFile
-from adapters.k8s.api import NODE
+from adapters.k8s.api import NODE, POD
 from adapters.k8s.memory.control_plane import parse_version
+from adapters.k8s.memory.restarts import PodRestarter
+from adapters.k8s.operators.objects import name_of, namespace_of
 from core.errors import BadInput, Code
 from core.model.config import ServingApi
 from core.model.releases import Release
@@ -23,8 +26,13 @@ from gpudra.simulation.fleet import (
     new_cluster,
     on_fleets_release,
 )
+from gpudra.simulation.labels import reaches
 from gpudra.simulation.manifests import Manifests, read_manifests
+from gpudra.simulation.node_failure import NodeFailure, fail_nodes, nodes_to_fail, notes_on_copy
 from gpudra.simulation.progress import Show
+from gpudra.simulation.rehearsal import Rehearsal, RehearsalPlan, plan_rehearsal, rehearse
+
+_NO_AGENTS = "No agent runs on the nodes of a real fleet, so their pods are placed, and assumed to start"
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,9 @@ class SimulationFlags:
     settings: Settings
     labels: Sequence[str] = ()
     recursive: bool = False
+    failing_nodes: Sequence[str] = ()
+    config_flags_given: Sequence[str] = ()
+    """These flags of the agent were given, as in `--config`. With any, a copied fleet gets agents too."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,8 @@ class Simulation:
     """This counts the objects of each kind that has no bearing on GPUs."""
     notes: Sequence[str]
     manifests: Manifests
+    rehearsal: Rehearsal | None
+    failure: NodeFailure
 
 
 def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulation:
@@ -59,26 +72,45 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
     require_usable_layouts(flags.settings)
     version = None if flags.kube_version is None else parse_version(flags.kube_version)
     manifests = read_manifests(flags.files, flags.recursive) if flags.files else Manifests()
-    documents = manifests.documents
     copy = copy_files(flags.fleet) if flags.fleet else FleetCopy()
     if flags.cluster:
         copy = copy_cluster(flags.kubeconfig, flags.context)
 
-    def run(release: Release) -> tuple[EmbeddedCluster, Counter[str]]:
-        wants_dra = flags.settings.config_flags.api is ServingApi.DRA
-        control_plane = control_plane_for(copy, release, wants_dra)
-        embedded = new_cluster(
-            copy, control_plane, flags.nodes, flags.labels, documents, flags.settings, show
-        )
-        if not (flags.nodes or flags.cluster or embedded.cluster.api.find(NODE)):
-            remedy = "Give --node SPEC, --fleet FILE or --cluster"
-            raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
-        return embedded, embedded.apply(filterfalse(is_node, documents))
+    changes = [*flags.config_flags_given, *{"--label" for it in flags.labels if reaches(it, copy.node_names)}]
+    plan = plan_rehearsal(copy, changes) if changes and copy.objects else None
+    run = partial(_run, flags, manifests, plan.copy if plan else copy, plan, show)
+    simulation, notes = (run(version), []) if version else on_fleets_release(copy, run)
+    return replace(simulation, notes=[*copy.notes, *notes, *manifests.notes, *simulation.notes])
 
-    (embedded, skipped_kinds), notes = (run(version), []) if version else on_fleets_release(copy, run)
-    return Simulation(
-        embedded, copy.skipped_kinds + skipped_kinds, [*copy.notes, *notes, *manifests.notes], manifests
-    )
+
+def _run(
+    flags: SimulationFlags,
+    manifests: Manifests,
+    copy: FleetCopy,
+    plan: RehearsalPlan | None,
+    show: Show | None,
+    release: Release,
+) -> Simulation:
+    """Build the fleet, rehearse any new config on it, apply the manifests, and lose the failing nodes."""
+    settings, documents = flags.settings, manifests.documents
+    control_plane = control_plane_for(copy, release, settings.config_flags.api is ServingApi.DRA)
+    embedded = new_cluster(copy, control_plane, flags.nodes, flags.labels, documents, settings, show)
+    if not (flags.nodes or flags.cluster or embedded.cluster.api.find(NODE)):
+        remedy = "Give --node SPEC, --fleet FILE or --cluster"
+        raise BadInput(Code.BAD_FLAG, "There is no node to simulate", remedy)
+    failing = nodes_to_fail(flags.failing_nodes, flags.nodes, embedded.cluster) if flags.failing_nodes else []
+    notes = list(notes_on_copy(embedded.cluster, failing))
+    own_pods = {
+        f"{namespace_of(it.data)}/{name_of(it.data)}" for it in documents if it.data["kind"] == POD.name
+    }
+    restarter = PodRestarter(embedded.cluster, own_pods)
+    rehearsal = rehearse(plan, embedded, restarter, settings) if plan else None
+    skipped_kinds = copy.skipped_kinds + embedded.apply(filterfalse(is_node, documents))
+    failure = fail_nodes(embedded, restarter, failing) if failing else NodeFailure()
+    notes += (*(rehearsal.notes if rehearsal else ()), *failure.notes)
+    if embedded.cluster.recorded and not (rehearsal and rehearsal.rebuilt):
+        notes.append(_NO_AGENTS)
+    return Simulation(embedded, skipped_kinds, notes, manifests, rehearsal, failure)
 
 
 def require_usable_layouts(settings: Settings) -> None:

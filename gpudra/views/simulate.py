@@ -30,21 +30,19 @@ from core.model.resource_slice import DRIVER_NAME, Device, DeviceId, TaintRule, 
 from core.planning.shortfall.slots import is_shared_by_memory, memory_taken
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
+from gpudra.simulation.run import Simulation
+from gpudra.views.simulate_outcomes import all_pods_survive, outcomes_report
 from gpudra.views.simulate_waiting import waiting_report
 
 Report = dict[str, Any]
 
 _NOT_MODELLED = ("volumes and ports", "preemption", "pods that end")
-_REAL_FLEET_NOTE = (
-    "No agent runs on the nodes of a real fleet, so their pods are placed, and assumed to start"
-)
 _ADVICE_FOR_LIMITS = "The config's failRequestsGreaterThanOne applies only to the device-plugin API"
 _ADVICE_FOR_CLAIMS = f"For different GPUs, add the constraint `distinctAttribute: {DRIVER_NAME}/uuid`"
 
 
-def report_on(
-    embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes: Sequence[str] = ()
-) -> Report:
+def report_on(simulation: Simulation) -> Report:
+    embedded = simulation.embedded
     cluster, api = embedded.cluster, embedded.cluster.api
     shares, uses = _MemoryShares(api), cluster.utilization()
     return {
@@ -68,7 +66,8 @@ def report_on(
         "use": list(map(_use, uses)),
         "gpuMemory": _memory(uses),
         **waiting_report(cluster),
-        "notes": notes_on(embedded, skipped_kinds, more_notes),
+        **outcomes_report(simulation),
+        "notes": notes_on(embedded, simulation.skipped_kinds, simulation.notes),
         "notModelled": _NOT_MODELLED,
     }
 
@@ -77,8 +76,6 @@ def notes_on(embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes:
     cluster, api = embedded.cluster, embedded.cluster.api
     notes = [*manifest_warnings(api), *cluster.dropped_fields(), *unsimulated_notes(api), *more_notes]
     notes += [*_rule_notes(api), *_replica_notes(api)]
-    if cluster.recorded:
-        notes.append(_REAL_FLEET_NOTE)
     if skipped_kinds:
         kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped_kinds.items()))
         notes.append(f"Skipped, because these kinds are not simulated: {kinds}")
@@ -88,7 +85,7 @@ def notes_on(embedded: EmbeddedCluster, skipped_kinds: Counter[str], more_notes:
 def all_is_well(report: Report) -> bool:
     """Return whether every pod runs, no claim is refused, and immediate claims and layouts are done."""
     layouts = filter(None, (node["migLayout"] for node in report["nodes"]))
-    if any(layout["state"] != LayoutState.SUCCESS for layout in layouts):
+    if any(layout["state"] != LayoutState.SUCCESS for layout in layouts) or not all_pods_survive(report):
         return False
     if any(claim["refusal"] for claim in report["claims"]):
         return False

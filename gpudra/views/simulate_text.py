@@ -8,6 +8,7 @@ from core.model.quantity import format_quantity
 from core.text import counted, first_few
 from gpudra.views.moves import advice_lines
 from gpudra.views.simulate import Report
+from gpudra.views.simulate_outcomes import print_outcomes
 from gpudra.views.simulate_waiting import fragmentation_line, other_obstacles_line, shortage_line
 from gpudra.views.terminal import Cell, hanging, joined, print_line, print_lines, print_table, styled
 
@@ -39,6 +40,7 @@ def print_report(report: Report, wide: bool = False) -> None:
     _print_explanations(report, wide)
     if report["use"]:
         _print_use(report["use"])
+    print_outcomes(report, wide)
     _print_answers(report)
     if by_workload:
         print_line(styled("-o wide has a row for each pod.", "dim"))
@@ -85,6 +87,8 @@ def _gibibytes(amount: int) -> str:
 
 def _total(report: Report) -> str:
     pods, gpus = report["pods"], [gpu for node in report["nodes"] for gpu in node["gpus"]]
+    if not pods and any(use["used"] for use in report["use"]):
+        return "No pod was added to those that the fleet has."
     running = f"{sum(pod['phase'] == 'Running' for pod in pods)} of {counted(len(pods), 'pod')} running"
     seen = _uuids_seen(pods)
     used = sum(any(each["uuid"] in seen for each in (gpu, *gpu.get("migInstances", ()))) for gpu in gpus)

@@ -24,6 +24,7 @@ from adapters.k8s.memory.workloads import (
 from core.diagnostics.utilization import ResourceUtilization
 from core.errors import BadInput, Code, GpudraError
 from core.model.document import Document
+from core.model.resource_slice import DRIVER_NAME
 from core.scheduling.allocator.allocator import Allocator
 
 # An agent may be waiting for a pod that never ends, so the extra rounds that it can ask for are limited.
@@ -86,6 +87,21 @@ class MemoryCluster:
             else:
                 self.api.delete(kind, ref_of(body).name, ref_of(body).namespace)
                 self.api.create(kind, body)
+
+    def remove_node(self, name: str) -> None:
+        """Remove a node that has no pods, with all its ResourceSlices."""
+        for body in stored(self.api, SLICE, name):
+            self.api.delete(SLICE, ref_of(body).name)
+        self.api.delete(NODE, name)
+        self.recorded.pop(name, None)
+        del self._kubelets[name]
+
+    def replace_recorded_host(self, name: str, host: KubeletHost) -> None:
+        """Give a copied node a host that runs an agent, which will publish its own ResourceSlices."""
+        for body in (it for it in stored(self.api, SLICE, name) if it["spec"]["driver"] == DRIVER_NAME):
+            self.api.delete(SLICE, ref_of(body).name)
+        del self.recorded[name]
+        self._kubelets[name] = Kubelet(self.api, name, host)
 
     def utilization(self) -> list[ResourceUtilization]:
         return self.scheduler.utilization()

@@ -75,7 +75,7 @@ class Controllers:
     def _scale_workloads(self) -> None:
         owned = defaultdict(list)
         for pod in self._store.find(POD):
-            if (owner := owner_uid(pod)) and not is_terminating(pod):
+            if (owner := owner_uid(pod)) and not (is_terminating(pod) or is_recorded(pod)):
                 owned[owner].append(pod)
         surplus = []
         scale_daemon_set = partial(self._scale_daemon_set, nodes_for_daemon_sets(self._store))

@@ -46,7 +46,8 @@ class Quotas:
             self._recorded[ref_of(body).namespace].append((kind, body))
 
     def governs(self, pod: Json) -> bool:
-        return pod["metadata"]["namespace"] in self._ledgers
+        """A copied pod that is started again is not charged: the fleet's own use includes it."""
+        return pod["metadata"]["namespace"] in self._ledgers and not is_recorded(pod)
 
     def holds(self, pod: Json) -> bool:
         return pod["metadata"]["uid"] in self._held

@@ -89,6 +89,13 @@ class Scheduler:
             self._pods_by_node[node][f"{ref_of(pod)}{_EXISTING}"] = decode_resource_use(pod)
             self._recorded_pods[str(ref_of(pod))] = pod
 
+    def recorded_pods(self) -> list[Json]:
+        return list(self._recorded_pods.values())
+
+    def remove_recorded_pod(self, pod: Json) -> None:
+        del self._pods_by_node[pod["spec"]["nodeName"]][f"{ref_of(pod)}{_EXISTING}"]
+        del self._recorded_pods[str(ref_of(pod))]
+
     def movable_pods(self, node: str) -> list[MovablePod]:
         """Return those of the node's pods that could be moved, recorded ones included."""
 

@@ -91,7 +91,7 @@ def test_without_declared_layouts_the_label_gets_a_message(gpudra):
         (["--label=all-1g.10gb"], "has no value"),
         ([f"--label={LABEL}=all-1g.10gb+me"], "which is not a valid value"),
         (["--label=a b=c"], "which is not a valid key"),
-        (["--label=other:a=b"], "names no simulated node; the nodes are node-1"),
+        (["--label=other:a=b"], "names no node; the nodes are node-1"),
         (["--label=a=b", "--mig-layouts=missing.yaml"], "missing.yaml cannot be read"),
         (["--label=a=b", f"--mig-layouts={EXAMPLE}", "--mig=dynamic"], "has no effect with --mig dynamic"),
     ],

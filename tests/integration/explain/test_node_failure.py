@@ -1,0 +1,150 @@
+"""`gpudra simulate --fail-node` shows where a lost node's pods go, on simulated and on copied fleets."""
+
+import io
+import sys
+
+import pytest
+
+from gpudra.scenarios import manifests
+from tests.support.diagnostics.copied_fleets import objects_of, outcomes, plugin_node, running, save_fleet
+from tests.support.diagnostics.workloads import GPU, asking, claiming, use, workload
+
+MOVED, WAITS = ("moves", "b"), ("doesNotRun", None)
+
+
+def displaced(result):
+    return outcomes(result.json["displacedPods"])
+
+
+@pytest.mark.parametrize(("pods", "api"), [(claiming, "dra"), (asking, "dra"), (asking, "device-plugin")])
+def test_a_lost_nodes_pods_move_as_far_as_they_fit_and_the_others_stay(simulate, pods, api):
+    flags = "--node=a=t4:2", "--node=b=t4:3", f"--api={api}", "--fail-node=a"
+    result = simulate(workload("Deployment", pods("w"), replicas=4), *flags)
+
+    assert (result.status, displaced(result)) == (1, {"w-0": MOVED, "w-2": WAITS})
+    assert {pod["name"]: pod["node"] for pod in result.json["pods"]} == {
+        "w-0": "b",
+        "w-1": "b",
+        "w-2": None,
+        "w-3": "b",
+    }
+    assert (result.json["gpusShort"], [node["name"] for node in result.json["nodes"]]) == (1, ["b"])
+
+
+def test_the_text_has_a_row_for_each_pod_and_a_line_for_all(simulate):
+    pods = [*workload("Deployment"), *workload("DaemonSet", asking("d", 0), "d")]
+    result = simulate(pods, "--node=a=t4", "--node=b=t4", "--fail-node=a", output="text")
+    lines = [" ".join(line.split()) for line in result.out.splitlines()]
+
+    assert (result.status, "default/w-0 a b would move" in lines) == (0, True)
+    assert "Without a, of 2 displaced pods, 1 would move, 1 would end with the node." in lines
+
+
+def test_a_name_stands_for_all_copies_and_the_flag_repeats(simulate):
+    flags = (
+        "--node=n:2=t4",
+        "--node=a=t4",
+        "--node=b=t4:3",
+        "--fail-node=n",
+        "--fail-node=a",
+        "--fail-node=n-1",
+    )
+    result = simulate(workload("Deployment", replicas=3), *flags)
+    assert (result.status, result.json["failedNodes"]) == (0, ["n-1", "n-2", "a"])
+    assert list(displaced(result).values()) == [MOVED] * 3
+
+
+def test_an_unknown_name_gets_the_nearest(simulate):
+    assert "Did you mean hopper" in simulate(asking("p"), "--node=hopper=t4", "--fail-node=hoper").refusal()
+
+
+def test_a_pod_that_names_the_lost_node_goes_nowhere_else(simulate):
+    result = simulate(asking("p", nodeName="a"), "--node=a=t4", "--node=b=t4", "--fail-node=a")
+    assert (result.status, displaced(result)) == (1, {"p": WAITS})
+
+
+@pytest.mark.parametrize("annotations", [{}, {"gpudra.dev/allocation-mode": "Immediate"}])
+def test_a_named_claim_moves_with_its_pods(simulate, annotations):
+    claim = manifests.claim("c", manifests.claim_spec())
+    claim["metadata"]["annotations"] = annotations
+    pods = [claim, *workload("Deployment", [manifests.pod_using("w", "c")], replicas=2)]
+    result = simulate(pods, "--node=a=t4", "--node=b=t4", "--fail-node=a")
+    assert (result.status, displaced(result)) == (0, {"w-0": MOVED, "w-1": MOVED})
+    assert [(it["immediate"], it["node"]) for it in result.json["claims"]] == [(bool(annotations), "b")]
+
+
+def test_a_real_nodes_pods_are_made_again_as_their_controllers_would(gpudra):
+    waits_for_a_service = [
+        {"name": "wait", "image": "x", "command": ["sh", "-c", "until ok; do sleep 1; done"]}
+    ]
+    fleet = save_fleet(
+        [
+            *(plugin_node(name, {GPU: count}) for name, count in (("a", 6), ("b", 2))),
+            running("low", "a"),
+            running("high", "a", priority=9, initContainers=waits_for_a_service),
+            running("bare", "a", owner=None),
+            running("daemon", "a", "DaemonSet"),
+            running("static", "a", "Node"),
+            running("other", "b"),
+        ]
+    )
+    result = gpudra("simulate", fleet, "--fail-node=a", "-o", "json")
+
+    tied = "tiedToNode", None
+    assert displaced(result) == {
+        "high": MOVED,
+        "low": WAITS,
+        "bare": ("lost", None),
+        "daemon": tied,
+        "static": tied,
+    }
+    assert (result.status, use(result)) == (1, {GPU: (2, 2, 0)})
+
+
+def test_a_lost_bare_pod_fails_the_command(gpudra):
+    fleet = save_fleet(
+        [plugin_node("a", {GPU: 1}), plugin_node("b", {GPU: 1}), running("p", "a", owner=None)]
+    )
+    result = gpudra("simulate", fleet, "--fail-node=a")
+    assert (result.status, "would be lost (bare pod" in result.out) == (1, True)
+
+
+def test_a_moved_pod_is_not_charged_to_its_quota_twice(gpudra):
+    amounts = {f"requests.{GPU}": "1"}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q", "namespace": "default"}}
+    quota |= {"spec": {"hard": amounts}, "status": {"hard": amounts, "used": amounts}}
+    fleet = save_fleet([plugin_node("a", {GPU: 1}), plugin_node("b", {GPU: 1}), running("p", "a"), quota])
+    assert displaced(gpudra("simulate", fleet, "--fail-node=a", "-o", "json")) == {"p": MOVED}
+
+
+def test_a_real_nodes_claims_are_made_anew_or_freed(gpudra, world):
+    world.add_node("a", "t4:3")
+    named = manifests.claim("c", manifests.claim_spec())
+    world.apply([named, *workload("Deployment", [manifests.pod_using("n", "c")], "n", replicas=2)])
+    world.apply([*workload("Deployment", claiming("t"), "t"), *workload("Deployment", asking("l"), "l")])
+    world.add_node("b", "t4:4")
+    world.apply([])
+    items = objects_of(world)
+
+    result = gpudra("simulate", save_fleet(items), "--fail-node=a", "-o", "json")
+    assert (result.status, displaced(result)) == (0, dict.fromkeys(["n-0", "n-1", "t-0", "l-0"], MOVED))
+    assert use(result)["Tesla T4"][:2] == (4, 3)
+
+    result = gpudra(
+        "simulate", save_fleet([it for it in items if it["kind"] != "Pod"]), "--fail-node=a", "-o", "json"
+    )
+    assert (result.status, set(displaced(result).values())) == (1, {("unknown", None)})
+
+
+def test_a_real_fleet_can_just_be_looked_at_and_a_node_that_is_down_gets_a_note(gpudra):
+    result = gpudra(
+        "simulate", save_fleet([plugin_node("a", {GPU: 4}, ready="Unknown"), running("p", "a")]), "-o", "json"
+    )
+    assert (result.status, use(result)) == (0, {GPU: (4, 1, 0)})
+    assert result.json["notes"][0].startswith("Not Ready, with 1 existing pod counted as running: a.")
+
+
+def test_only_a_real_fleet_needs_no_file_and_an_empty_pipe_still_fails(gpudra, monkeypatch):
+    assert "There is no FILE" in gpudra("simulate", "--node=t4").refusal()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+    assert "There is no manifest" in gpudra("simulate", save_fleet([plugin_node("a", {})]), "-").refusal()
