@@ -38,6 +38,9 @@ class PodScheduler(Protocol):
 
     def requirements_of(self, pod: Json, claims: Sequence[Json]) -> PodRequirements: ...
 
+    def topology_checks(self, requirements: PodRequirements) -> Hashable:
+        """Return what the placed pods mean for this one."""
+
     def choose(self, pod: Json, requirements: PodRequirements) -> Binding | Problem:
         """Choose a node, and write nothing. A problem is worded for `requirements.nameless()`."""
 
@@ -158,17 +161,18 @@ class GangScheduler:
                 self._scheduler.bind(binding, claims_of(binding.pod, self._store.lookup))
 
     def _shape(self, pods: list[Json]) -> Hashable:
-        """Return what decides whether these pods fit: their quotas, needs, and which claims they share."""
+        """Return all that decides whether these pods fit, and as little else as possible."""
+        try:
+            claims = [claims_of(pod, self._store.lookup) for pod in pods]
+        except Refusal:
+            return tuple(map(ref_of, pods))
+        needs = [self._scheduler.requirements_of(*pair).nameless() for pair in zip(pods, claims, strict=True)]
         numbers: dict[str, int] = {}
-        shapes: list[Hashable] = [self._quotas.governs(pods[0]) and ref_of(pods[0]).namespace]
-        for pod in pods:
-            try:
-                claims = claims_of(pod, self._store.lookup)
-                shapes.append(self._scheduler.requirements_of(pod, claims).nameless())
-                shapes += (numbers.setdefault(ref_of(claim).name, len(numbers)) for claim in claims)
-            except Refusal as refusal:
-                shapes.append(refusal.problem)
-        return tuple(shapes)
+        shared = [numbers.setdefault(ref_of(it).name, len(numbers)) for own in claims for it in own]
+        # The members' own rules may select each other by their labels.
+        labels = [repr(it.identity) for it in needs] if any(it.pod_rules for it in needs) else []
+        quotas = self._quotas.governs(pods[0]) and ref_of(pods[0]).namespace
+        return quotas, *needs, *map(self._scheduler.topology_checks, needs), *shared, *labels
 
     def _named(self, problem: Problem, pod: Json) -> Problem:
         try:

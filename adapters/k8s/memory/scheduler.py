@@ -1,7 +1,7 @@
 """Binds pods to nodes. The core's node filter and allocator choose their devices."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
@@ -129,6 +129,9 @@ class Scheduler:
 
     def requirements_of(self, pod: Json, claims: Sequence[Json]) -> PodRequirements:
         return decode_requirements(pod, claims)
+
+    def topology_checks(self, requirements: PodRequirements) -> Hashable:
+        return self._current_cycle().node_filter.topology.checks(requirements)
 
     def choose(self, pod: Json, requirements: PodRequirements) -> Binding | Problem:
         cycle, shape = self._current_cycle(), requirements.nameless()

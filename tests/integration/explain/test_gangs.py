@@ -120,6 +120,14 @@ def test_a_gang_that_needs_a_node_for_each_pod_leaves_no_trace_on_other_pods(sim
     assert simulate(gang, "--node=n:4=t4").status == 0
 
 
+def test_a_gang_that_another_pod_repels_does_not_hold_back_an_alike_one(simulate):
+    repelled = members(labelled(annotated(2, "a"), "noisy"), 2, name="a")
+    welcome = members(labelled(annotated(2, "b"), "quiet"), 2, name="b")
+    first = asking("first", affinity=near("noisy", "podAntiAffinity"))
+
+    assert running(simulate([*first, *repelled, *welcome], "--node=t4:4")) == ["first", "b0", "b1"]
+
+
 def test_a_member_may_have_an_affinity_for_a_later_one(simulate):
     workers = members(annotated(3), 2, lambda name: asking(name, affinity=near("leader")))
     leader = members(labelled(annotated(3), "leader"), 1, name="leader")
