@@ -7,13 +7,15 @@ the jobs that arrive. As in Kubernetes, a job that does not fit holds up no othe
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from core.errors import Problem
 from core.planning.replay.fleet import JobPlacement, ReplayFleet
 from core.planning.replay.jobs import HistoryJob
+from core.planning.replay.nodes import NodeLoad
 from core.planning.replay.queue import WaitingJobs
 from core.planning.replay.unrunnable import NodeSizes
 
@@ -102,17 +104,17 @@ class _Replay:
             self._in_use -= placement.job.milligpus
             freed.add(placement.node)
         if freed:
-            self._waiting.offer(freed, self._start)
+            self._waiting.offer(freed, partial(self._start, among=freed))
 
     def _admit_arrivals(self) -> None:
         while self._arrivals and self._arrivals[0][0] == self._now:
             _, number = self._arrivals.popleft()
-            if not self._start(number):
+            if self._waiting.has_one_as_small(number) or not self._start(number):
                 self._waiting.add(number)
 
-    def _start(self, number: int) -> bool:
+    def _start(self, number: int, among: Collection[NodeLoad] = ()) -> bool:
         job, runs = self._jobs[number], self._outcome.runs
-        if not (placement := self._fleet.find_place(str(number), job)):
+        if not (placement := self._fleet.find_place(str(number), job, among)):
             return False
         runs.append(run := JobRun(job, self._now, placement.node.name, placement.held))
         if job.duration_ms:  # A job of no duration has left before the next one starts.

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import takewhile
@@ -13,6 +13,8 @@ from core.planning.replay.nodes import NodeLoad
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo
 from core.scheduling.trial_fleet import PodPlacement, TrialFleet
+
+_MAX_NODES_TO_SORT = 32
 
 
 class NodeChoice(StrEnum):
@@ -53,10 +55,14 @@ class ReplayFleet:
             self._accepted[names] = frozenset(found)
         return self._accepted[names]
 
-    def find_place(self, key: str, job: HistoryJob) -> JobPlacement | None:
-        """Return where the job would start now, and change nothing. `key` must be the job's own."""
-        models = self.accepted(job.models)
-        for node in self._candidates(job, models):
+    def find_place(self, key: str, job: HistoryJob, among: Collection[NodeLoad] = ()) -> JobPlacement | None:
+        """Return where the job would start now, and change nothing. `key` must be the job's own.
+
+        A caller that knows the only nodes on which the job may fit saves time by giving them as `among`.
+        """
+        models, are_few = self.accepted(job.models), 0 < len(among) <= _MAX_NODES_TO_SORT
+        best_first = sorted(among, key=self._rank) if are_few else self._with_free(job.milligpus)
+        for node in _candidates(best_first, job, models):
             pod = self._trial.try_on(key, requirements_of(job, models), node.name)
             if isinstance(pod, PodPlacement):
                 return JobPlacement(job, node, _held(pod), pod)
@@ -78,18 +84,6 @@ class ReplayFleet:
         for name, milligpus in placement.held.items():
             self.free_by_model[node.gpus[name].model] -= sign * milligpus
 
-    def _candidates(self, job: HistoryJob, models: frozenset[str]) -> Iterator[NodeLoad]:
-        """Yield the nodes with room, best first. Those where a fraction would take a whole GPU come last."""
-        wasteful = []
-        for node in self._with_free(job.milligpus):
-            if not node.may_fit(job, models):
-                continue
-            if job.wants_share and node.room(models).largest_share < job.milligpus:
-                wasteful.append(node)
-            else:
-                yield node
-        yield from wasteful
-
     def _with_free(self, milligpus: int) -> Iterable[NodeLoad]:
         """Return the nodes in order, without those at either end that have too little free."""
         nodes = self._best_first
@@ -97,6 +91,19 @@ class ReplayFleet:
             first = bisect_left(nodes, milligpus, key=lambda node: node.free_milligpus)
             return map(nodes.__getitem__, range(first, len(nodes)))
         return takewhile(lambda node: node.free_milligpus, nodes) if milligpus else nodes
+
+
+def _candidates(nodes: Iterable[NodeLoad], job: HistoryJob, models: frozenset[str]) -> Iterator[NodeLoad]:
+    """Yield the nodes with room, best first. Those where a fraction would take a whole GPU come last."""
+    wasteful = []
+    for node in nodes:
+        if not node.may_fit(job, models):
+            continue
+        if job.wants_share and node.room(models).largest_share < job.milligpus:
+            wasteful.append(node)
+        else:
+            yield node
+    yield from wasteful
 
 
 def _least_used(node: NodeLoad) -> tuple[float, ...]:

@@ -30,6 +30,11 @@ class WaitingJobs:
     def wanted_models(self) -> set[str]:
         return set().union(*{models for milligpus, models in self._waiting if milligpus})
 
+    def has_one_as_small(self, number: int) -> bool:
+        """Return whether a job waits for the same GPUs, and no more CPU or memory. If so, neither fits."""
+        job, demand = self._jobs[number], self._demands[number]
+        return self._lines[demand].first(-1, job.millicores, job.memory_bytes) is not None
+
     def add(self, number: int) -> None:
         job, demand = self._jobs[number], self._demands[number]
         self._lines[demand].put(number, job.millicores, job.memory_bytes)
