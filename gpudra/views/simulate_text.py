@@ -21,7 +21,7 @@ _PHASES = {"Running": "green", "Pending": "yellow", "Failed": "red"}
 _LAYOUT_STATES = {"success": "green", "pending": "yellow", "failed": "red"}
 # The table of layouts shows how these ended.
 _LAYOUT_PROGRESS = Code.MIG_LAYOUT_PENDING, Code.GPU_REPARTITIONED, Code.MIG_LAYOUT_APPLIED
-_GIB = 1024**3
+_GIB, _TIB = 1024**3, 1024**4
 
 
 def print_report(report: Report, wide: bool = False) -> None:
@@ -72,17 +72,18 @@ def _print_use(uses: Sequence[Report]) -> None:
 
 
 def _used_and_free(memory: Report | None) -> tuple[str, str]:
-    return (_gibibytes(memory["usedBytes"]), _gibibytes(memory["freeBytes"])) if memory else ("-", "-")
+    return (_rounded_down(memory["usedBytes"]), _rounded_down(memory["freeBytes"])) if memory else ("-", "-")
 
 
 def _free_memory(use: Report) -> str:
     amounts = use["freeMemoryBytes"], use["sharedMemoryBytes"]
-    return " of ".join(map(_gibibytes, amounts)) if use["sharedMemoryBytes"] else "-"
+    return " of ".join(map(_rounded_down, amounts)) if use["sharedMemoryBytes"] else "-"
 
 
-def _gibibytes(amount: int) -> str:
+def _rounded_down(amount: int) -> str:
     """Return a text such as "34.9Gi". It rounds down, so that a share of that size would fit."""
-    return f"{amount * 10 // _GIB / 10:.1f}".removesuffix(".0") + "Gi"
+    unit, size = ("Ti", _TIB) if amount >= 10 * _TIB else ("Gi", _GIB)
+    return f"{amount * 10 // size / 10:.1f}".removesuffix(".0") + unit
 
 
 def _total(report: Report) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
@@ -117,19 +117,24 @@ def _add_supplies(
     node_type: NodeType, nodes: Sequence[NodeInfo], users: Sequence[tuple[Need, Demand]]
 ) -> None:
     supplies: dict[SlotKey, Supply] = {}
+    alike = defaultdict[Hashable, list[NodeInfo]](list)
+    for node in nodes:
+        alike[node_type.occupancy(node)].append(node)
     for need, demand in users:
         for slot, size, piece, pieces in node_type.options(need):
             if slot not in supplies:
-                supplies[slot] = _supply(node_type, slot, size, nodes)
+                supplies[slot] = _supply(node_type, slot, size, alike.values())
             demand.options.setdefault(supplies[slot], set()).add((piece, pieces))
 
 
-def _supply(node_type: NodeType, slot: SlotKey, size: SlotSize, nodes: Sequence[NodeInfo]) -> Supply:
+def _supply(
+    node_type: NodeType, slot: SlotKey, size: SlotSize, alike: Iterable[Sequence[NodeInfo]]
+) -> Supply:
     supply = Supply(size)
-    for node in nodes:
-        slots, held = node_type.held(slot, node)
-        supply.slots += slots
-        supply.held.update(held)
+    for nodes in alike:
+        slots, held = node_type.held(slot, nodes[0])
+        supply.slots += slots * len(nodes)
+        supply.held.update({piece: count * len(nodes) for piece, count in held.items()})
     return supply
 
 

@@ -1,7 +1,7 @@
 """Finds the nodes that a waiting pod could run on if they were idle."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from core.model.resource_slice import Toleration
@@ -57,7 +57,9 @@ class CandidateNodes:
 
     def _count_room(self, asks: PodRequirements, node_set: NodeSet, most: int) -> int:
         trial, placed = TrialFleet(self._filter), list[PodPlacement]()
-        for node in (it for it in node_set.nodes if len(placed) < most and fits(self._filter, asks, it)):
+        for node in self._with_room(asks, node_set):
+            if len(placed) == most:
+                break
             trial.add_node(node)
             while len(placed) < most:
                 if not isinstance(
@@ -69,6 +71,15 @@ class CandidateNodes:
         for placement in placed:
             trial.remove(placement)
         return len(placed)
+
+    def _with_room(self, asks: PodRequirements, node_set: NodeSet) -> Iterator[NodeInfo]:
+        """Yield the nodes that have these GPUs free. Of nodes that are held alike, only one is tried."""
+        answers: dict[Hashable, bool] = {}
+        for node in node_set.nodes:
+            if (occupancy := node_set.type.occupancy(node)) not in answers:
+                answers[occupancy] = fits(self._filter, asks, node)
+            if answers[occupancy]:
+                yield node
 
     def _admitting(self, pod: PodRequirements) -> list[NodeSet]:
         rule = PodRequirements(node_selector=pod.node_selector, affinity=pod.affinity)

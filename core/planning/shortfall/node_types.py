@@ -60,6 +60,7 @@ class NodeType:
         self._slots = list(dra_slots(sample.pools))
         self._pool_positions = {(pool.driver, pool.name): n for n, pool in enumerate(sample.pools)}
         self._options: dict[Need, list[Option]] = {}
+        self._occupancies: dict[str, Hashable] = {}
         self._runs: dict[PodRequirements, bool] = {}
 
     def could_run(self, asks: PodRequirements) -> bool:
@@ -72,6 +73,18 @@ class NodeType:
         if need not in self._options:
             self._options[need] = list(self._options_for(need))
         return self._options[need]
+
+    def occupancy(self, node_info: NodeInfo) -> Hashable:
+        """Return a value that is equal for nodes of this type whose GPUs are held in the same way."""
+        if node_info.name not in self._occupancies:
+            held = (
+                (device.name, allocated.consumed)
+                for pool in node_info.pools
+                for device in pool.devices
+                for _, allocated in self._usage.uses((pool.driver, pool.name, device.name))
+            )
+            self._occupancies[node_info.name] = *held, *map(node_info.room, gpu_resources(node_info))
+        return self._occupancies[node_info.name]
 
     def held(self, key: SlotKey, node_info: NodeInfo) -> tuple[int, Mapping[Piece, int]]:
         """Return how many slots this key stands for on a node of this type, and what pods hold of them."""
