@@ -17,10 +17,11 @@ from core.errors import Code, Unreachable
 from core.model.repair import Intervention, RepairStep
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
+from tests.support.diagnostics.copied_fleets import discovered, plugin_node, running, save_fleet
 from tests.support.diagnostics.installation import SERVER
 from tests.support.diagnostics.maintenance import virtual_waits
 from tests.support.diagnostics.repairs import REPAIRING, change_gpu, repair
-from tests.support.diagnostics.workloads import raise_xid, workload
+from tests.support.diagnostics.workloads import GPU, asking, raise_xid, workload
 from tests.support.paths import REPOSITORY
 
 from .keys import key_lines
@@ -105,6 +106,19 @@ def _simulate(runs):
     runs.report("simulate", one, "--node", "t4", when="with every pod running")
     declared = "--mig=declared", "--node=h100", "--node=a30", "--label=nvidia.com/mig.config=all-1g.10gb"
     runs.report("simulate", one, *declared, when="with a failed MIG layout")
+    full = _allocatable("full.json", [it for name in "abc" for it in asking(name)])
+    runs.report("simulate", full, "--node=n:2=t4:2", "--fail-node=n-1", when="with a lost node")
+    scattered = _allocatable("scattered.json", [*asking("a"), *asking("b"), *asking("c", 2)])
+    runs.report("simulate", scattered, "--node=n:2=t4:2", when="with a fragmented fleet")
+    labelled = [plugin_node(it, {GPU: 1}, discovered("Tesla-T4", 1, 15360)) for it in "ab"]
+    fleet = save_fleet(
+        [
+            *labelled,
+            plugin_node("c", {GPU: 0}, {f"{GPU}.present": "true"}),
+            *(running(it, "a") for it in "pqr"),
+        ]
+    )
+    runs.report("simulate", fleet, "--api=dra", when="with a rehearsal that stops a pod")
     runs.run("simulate", "missing.yaml", "--node", "t4", when="with a missing file")
 
 

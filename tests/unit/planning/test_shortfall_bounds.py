@@ -31,7 +31,8 @@ def test_the_true_number_of_gpus_for_shares_lies_between_the_bounds():
         every = sorted(held + waiting, reverse=True)
         lacking = next(more for more in count() if can_pack(every, [20] * (len(held) + more)))
 
-        assert (least := math.ceil(fewest_gpus(demands))) <= lacking <= enough_gpus(demands), seed
+        least = math.ceil(fewest_gpus(demands))
+        assert least <= lacking <= enough_gpus(demands), seed
         tight += least == lacking
     assert tight >= 140
 
