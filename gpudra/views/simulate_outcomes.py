@@ -48,7 +48,9 @@ def print_outcomes(report: _Report, wide: bool) -> None:
     if rehearsal := report["rehearsal"]:
         changed = [pod for pod in rehearsal["pods"] if pod["outcome"] != Outcome.STAYS]
         _print_pods("EXISTING POD", changed, wide)
-        print_line(styled(f"Under the new config, {_tally(rehearsal['pods'], 'existing GPU pod')}.", "bold"))
+        if rehearsal["rebuiltNodes"]:
+            tally = _tally(rehearsal["pods"], "existing GPU pod")
+            print_line(styled(f"Under the new config, {tally}.", "bold"))
         for line in _not_rebuilt(rehearsal["nodesNotRebuilt"], wide):
             print_line(styled(line, "yellow"))
         print_line()

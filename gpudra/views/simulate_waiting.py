@@ -62,7 +62,8 @@ def fragmentation_line(report: _Report) -> Iterator[str]:
 def other_obstacles_line(report: _Report) -> Iterator[str]:
     if pods := _pods_with(Obstacle.OTHER, report):
         verb = "waits" if len(pods) == 1 else "wait"
-        yield f"{counted(len(pods), 'pod')} {verb} for something other than free GPUs: {first_few(pods, 1)}."
+        lack = "something that more of the fleet's GPUs would not give"
+        yield f"{counted(len(pods), 'pod')} {verb} for {lack}: {first_few(pods, 1)}."
 
 
 def _pods_with(obstacle: Obstacle, report: _Report) -> list[str]:
