@@ -25,7 +25,9 @@ class Manifests:
     """A command that has any of these must name them, and must not exit with 0."""
     notes: Sequence[str] = ()
     skipped_directories: Sequence[Path] = ()
-    """These hold manifests that were not read. The notes name them too."""
+    """These hold manifests that were not read."""
+    ignored: Sequence[str] = ()
+    """These name the constraints that are not modelled, and the skipped directories. The notes do too."""
 
 
 def read_manifests(files: Sequence[Path], recursive: bool = False) -> Manifests:
@@ -37,12 +39,14 @@ def read_manifests(files: Sequence[Path], recursive: bool = False) -> Manifests:
         cause = f"There is no manifest in {', '.join(map(str, files))}"
         raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
     expansion = expand([*documents, *channel_templates(documents)])
-    notes = [*expansion.notes, *fake_load_notes(expansion.documents)]
-    if repeated_keys:
-        others = f". So do {len(repeated_keys) - 1} more, which `gpudra validate` lists"
-        notes.append(repeated_keys[0].cause + (others if repeated_keys[1:] else ""))
-    if skipped := [] if recursive else skipped_directories(files):
-        notes.append(
+    skipped = [] if recursive else skipped_directories(files)
+    ignored = expansion.gaps.ignored
+    if skipped:
+        ignored.append(
             f"Skipped, because -R was not given: the manifests in {some_of(list(map(str, skipped)))}"
         )
-    return Manifests(expansion.documents, expansion.not_simulated, notes, skipped)
+    notes = [*expansion.gaps.notes, *ignored, *fake_load_notes(expansion.documents)]
+    if repeated_keys:
+        others = f". The same goes for {len(repeated_keys) - 1} more, which `gpudra validate` lists"
+        notes.append(repeated_keys[0].cause + (others if repeated_keys[1:] else ""))
+    return Manifests(expansion.documents, expansion.gaps.not_simulated, notes, skipped, ignored)

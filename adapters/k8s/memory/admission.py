@@ -49,11 +49,13 @@ from adapters.k8s.memory.workloads import (
     MAX_PODS,
     WORKLOADS,
     is_batch,
+    is_operators_pod,
     owner_uid,
     spec_of,
     spec_path,
     wanted_pods,
 )
+from adapters.k8s.operators.objects import qualified_kind
 from core.errors import BadInput, Code, Problem, Refusal
 from core.model.document import Document, FieldError, FieldPath
 from core.model.resource_slice import Feature
@@ -100,7 +102,7 @@ class Admission:
             if (kind := _kind_of(document)) and kind not in self._skipped_kinds:
                 known.append((kind, document))
             else:
-                skipped[document.data["kind"]] += 1
+                skipped[qualified_kind(document.data)] += 1
         uids = {str(dig(document.data, "metadata", "uid")) for _, document in known}
         now = self._now()
         # Namespaces and LimitRanges go first, because they decide what the rest may ask for, and get.
@@ -173,6 +175,8 @@ class Admission:
         namespace = _namespace_of(body) if kind.namespaced else None
         # The cluster that a manifest was exported from says nothing about this one.
         server_set = dict.fromkeys(("resourceVersion", "uid", "ownerReferences", "deletionTimestamp"))
+        if is_operators_pod(body):
+            del server_set["ownerReferences"]
         body = merge(body, {"metadata": {"name": name, "namespace": namespace, **server_set}, "status": None})
         body["metadata"].pop("creationTimestamp", None)
         old = self._store.lookup(kind, name, namespace or "")

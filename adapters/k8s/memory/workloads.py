@@ -31,6 +31,8 @@ WORKLOADS = (
     _CRON_JOB,
 )
 
+OPERATOR_UID_PREFIX = "operator/"
+
 # One simulation takes at most this much. The nodes and pods are the most that Kubernetes supports.
 MAX_NODES = 5000
 MAX_PODS = 150_000
@@ -126,7 +128,13 @@ def endless_init_container(pod: Json) -> str | None:
 
 
 def owner_uid(body: Json) -> str | None:
-    return next((owner["uid"] for owner in body["metadata"].get("ownerReferences") or ()), None)
+    """Return the UID of the object's owner, unless that is an operator's object, which is never stored."""
+    uid = next((owner["uid"] for owner in body["metadata"].get("ownerReferences") or ()), None)
+    return None if uid is None or uid.startswith(OPERATOR_UID_PREFIX) else uid
+
+
+def is_operators_pod(body: Json) -> bool:
+    return bool(body["metadata"].get("ownerReferences")) and owner_uid(body) is None
 
 
 def owned_by(owner: Json) -> list[Json]:
@@ -185,8 +193,12 @@ def require_within_limits(documents: Iterable[Document], nodes_for: Callable[[Js
             if not any(owner["uid"] in uids for owner in metadata.get("ownerReferences") or ()):
                 name = body["kind"], metadata.get("namespace") or "default", metadata.get("name") or position
                 sizes[name] = document, _size(body, nodes_for)
+    require_totals_within_limits(sizes.values())
+
+
+def require_totals_within_limits(sizes: Iterable[tuple[Document, dict[str, int]]]) -> None:
     totals = Counter[str]()
-    for document, size in sizes.values():
+    for document, size in sizes:
         totals.update(size)
         for what in (what for what, most in _MOST.items() if totals[what] > most):
             complaint = f"asks for {size[what]} {what}"
@@ -204,6 +216,17 @@ def _size(body: Json, nodes_for: Callable[[Json], int]) -> dict[str, int]:
     else:
         pods = nodes_for(body) if body["kind"] == DAEMON_SET.name else max(wanted_pods(body), 0)
         spec = spec_of(body)["template"]["spec"]
-    containers = len(spec.get("initContainers") or ()) + len(spec["containers"])
-    claims = sum(bool(it.get("resourceClaimTemplateName")) for it in spec.get("resourceClaims") or ())
-    return {"pods": pods, "containers": pods * containers, "claims": pods * claims}
+    return pod_totals([(pods, spec)])
+
+
+def pod_totals(counted_specs: Iterable[tuple[int, Json]]) -> dict[str, int]:
+    """Add up the pods, containers and claims of these numbers of pods of each spec."""
+    totals = dict.fromkeys(_MOST, 0)
+    for pods, spec in counted_specs:
+        claims = sum(bool(it.get("resourceClaimTemplateName")) for it in spec.get("resourceClaims") or ())
+        totals["pods"] += pods
+        totals["containers"] += pods * (
+            len(spec.get("initContainers") or ()) + len(spec.get("containers") or ())
+        )
+        totals["claims"] += pods * claims
+    return totals

@@ -1,6 +1,9 @@
 """Identifies the objects of manifests, whatever their kind, and describes those that are not simulated."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from adapters.k8s.api import Json, dig
 from core.errors import Code, Problem
@@ -22,6 +25,38 @@ def name_of(body: Json) -> str:
 
 def namespace_of(body: Json) -> str:
     return str(dig(body, "metadata", "namespace") or "default")
+
+
+def patch_at(path: FieldPath, value: Any) -> Any:
+    """Return the merge patch that sets one field."""
+    return {path[0]: patch_at(path[1:], value)} if path else value
+
+
+class ObjectKey(NamedTuple):
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+
+def key_of(body: Json) -> ObjectKey:
+    return ObjectKey(group_of(body), body["kind"], namespace_of(body), name_of(body))
+
+
+class ObjectIndex:
+    """An index finds objects by kind and name. The last manifest of an object counts."""
+
+    def __init__(self, documents: Iterable[Document]) -> None:
+        self._named: dict[tuple[str, str, str | None], dict[str, Document]] = defaultdict(dict)
+        for document in documents:
+            group, kind, namespace, name = key_of(document.data)
+            self._named[group, kind, namespace][name] = self._named[group, kind, None][name] = document
+
+    def get(self, key: ObjectKey) -> Document | None:
+        return self.of_kind(key.group, key.kind, key.namespace).get(key.name)
+
+    def of_kind(self, group: str, kind: str, namespace: str | None = None) -> dict[str, Document]:
+        return self._named.get((group, kind, namespace), {})
 
 
 @dataclass(frozen=True)
