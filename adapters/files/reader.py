@@ -75,6 +75,10 @@ def skipped_directories(paths: Sequence[Path]) -> list[Path]:
     return [it for it in dict.fromkeys(subdirectories) if _holds_other_files(it, read)]
 
 
+def skipped_problem(directory: Path) -> Problem:
+    return Problem(Code.NOT_MODELLED, f"The files in {directory} were not read", "Give -R to read them")
+
+
 def _holds_other_files(directory: Path, read: Set[str]) -> bool:
     try:
         return any(os.path.realpath(file) not in read for it in _tree(directory) for file in _files_at(it))

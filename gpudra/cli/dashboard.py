@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from core.errors import BadInput, Code
+from gpudra.cli import options
 from gpudra.cli.flag_groups import AgentFlags, FleetFlags, with_flag_groups
 from gpudra.runtime import LogFormat, LogLevel, collect_seldom, in_bulk, start_logging
 
@@ -18,7 +19,13 @@ if TYPE_CHECKING:
     from gpudra.dashboard.source import Source
     from gpudra.simulation.run import SimulationFlags
 
-_SIMULATION_FLAGS = ("label", "kube_version", "fail_node", *(flag.name for flag in fields(AgentFlags)))
+_SIMULATION_FLAGS = (
+    "label",
+    "kube_version",
+    "fail_node",
+    "recursive",
+    *(flag.name for flag in fields(AgentFlags)),
+)
 _BEYOND_LOOPBACK = (
     "gpudra: warning: the dashboard listens beyond loopback, and has no login or TLS. Anyone who can reach "
     "its port can read the fleet's nodes, pods and their use with your rights."
@@ -39,6 +46,7 @@ def dashboard(
     *,
     fleet_flags: FleetFlags,
     agent_flags: AgentFlags,
+    recursive: options.Recursive = False,
 ) -> None:
     """Serve a read-only web page of the fleet: GPUs, holders, use and waiting pods.
 
@@ -48,7 +56,7 @@ def dashboard(
     from gpudra.dashboard.main import serve_page
 
     if files or fleet_flags.nodes or fleet_flags.fleet or fleet_flags.cluster:
-        opening = _simulated(fleet_flags.simulating(files, agent_flags, invocation))
+        opening = _simulated(fleet_flags.simulating(files, agent_flags, invocation, recursive))
     else:
         _refuse_simulation_flags(invocation)
         opening = _live(fleet_flags.kubeconfig, fleet_flags.context)

@@ -61,7 +61,7 @@ class FleetFlags:
     fail_node: options.FailNodes = None
 
     def simulating(
-        self, files: Sequence[Path] | None, agent: AgentFlags, invocation: typer.Context
+        self, files: Sequence[Path] | None, agent: AgentFlags, invocation: typer.Context, recursive: bool
     ) -> "SimulationFlags":
         from gpudra.simulation.run import SimulationFlags
 
@@ -77,6 +77,7 @@ class FleetFlags:
             labels=self.label or (),
             failing_nodes=self.fail_node or (),
             config_flags_given=list(_config_flags_given(invocation)),
+            recursive=recursive,
         )
 
 

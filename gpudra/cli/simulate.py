@@ -23,12 +23,18 @@ def simulate(
     *,
     fleet_flags: FleetFlags,
     agent_flags: AgentFlags,
+    recursive: options.Recursive = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Also fail if the manifests have a constraint that is not modelled."),
+    ] = False,
     output: options.WideOutput = options.WideFormat.TEXT,
 ) -> None:
     """Run manifests on simulated nodes, and show who got which GPU, or why not. Needs no cluster."""
     from gpudra.runtime import in_bulk
     from gpudra.simulation.run import run_simulation
     from gpudra.views.simulate import all_is_well, report_on
+    from gpudra.views.simulate_gaps import gaps_report, is_complete, print_gaps, without_errors
     from gpudra.views.simulate_text import print_report
     from gpudra.views.terminal import print_json, status_line
 
@@ -37,10 +43,13 @@ def simulate(
         raise BadInput(Code.BAD_FLAG, "There is no FILE to simulate", remedy)
     with in_bulk():
         with status_line() as show:
-            simulation = run_simulation(fleet_flags.simulating(files, agent_flags, invocation), show)
-            report = report_on(simulation)
+            simulation = run_simulation(
+                fleet_flags.simulating(files, agent_flags, invocation, recursive), show
+            )
+            report = report_on(simulation) | gaps_report(simulation, strict)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:
-            print_report(report, wide=output is options.WideFormat.WIDE)
-    raise typer.Exit(Exit.SUCCESS if all_is_well(report) else Exit.FAILURE)
+            print_report(without_errors(report), wide=output is options.WideFormat.WIDE)
+            print_gaps(report, wide=output is options.WideFormat.WIDE)
+    raise typer.Exit(Exit.SUCCESS if all_is_well(report) and is_complete(report) else Exit.FAILURE)

@@ -32,16 +32,22 @@ def validate(
             help="Configs, MIG layouts, chart values, manifests, directories of them, or -.",
         ),
     ],
+    recursive: options.Recursive = False,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Check config files and manifests, and name each fault with its line. Needs no cluster."""
+    from adapters.files.reader import skipped_directories
     from gpudra.runtime import in_bulk
     from gpudra.validation.files import check_files
     from gpudra.views.terminal import print_json
 
     with in_bulk():
-        entries = [_entry(checked) for checked in check_files(files)]
-    report = {"ok": all(entry["ok"] for entry in entries), "files": entries}
+        entries = [_entry(checked) for checked in check_files(files, recursive)]
+    report = {
+        "ok": all(entry["ok"] for entry in entries),
+        "files": entries,
+        "skippedDirectories": [] if recursive else list(map(str, skipped_directories(files))),
+    }
     (print_json if output is options.Format.JSON else _print)(report)
     if any(entry["kind"] == "unreadable" for entry in entries):
         raise typer.Exit(Exit.BAD_INPUT)
@@ -81,6 +87,8 @@ def _print(report: _Report) -> None:
             lead = styled(f"{finding['severity']} {finding['code']}", _STYLES[finding["severity"]])
             print_line(lead, f": {finding['cause']}. {finding['remedy']}.")
         print_line(styled(entry["file"], "bold"), f": {_summary(entry)}")
+    for directory in report["skippedDirectories"]:
+        print_line(styled(directory, "bold"), ": skipped, because -R was not given")
 
 
 def _summary(entry: _Report) -> str:

@@ -44,7 +44,10 @@ class SimulatedSource:
             for name in embedded.nodes:
                 self._sample(name, _LONGEST_STEP_SECONDS)
         self._sampled_at = time.monotonic()
-        self.notes: Sequence[str] = notes_on(embedded, simulation.skipped_kinds, simulation.notes)
+        self.notes: Sequence[str] = [
+            *(it.problem.cause for it in simulation.manifests.not_simulated),
+            *notes_on(embedded, simulation.skipped_kinds, simulation.notes),
+        ]
 
     @property
     def revision(self) -> int:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from adapters.disk.cdi import CdiDirectory
 from adapters.k8s.api import NODE, POD, Json, Kind, dig, ref_of
 from adapters.k8s.memory.control_plane import ControlPlane, stored
+from adapters.k8s.operators.objects import ObjectKey
 from core.errors import Unreachable
 from core.model.config import MigPolicy
 from core.model.document import Document
@@ -18,6 +19,7 @@ from core.model.releases import Release
 from core.model.usage import NodeUsage
 from core.node.usage.fake_load import FAKE_LOAD_ANNOTATION
 from gpudra.scenarios.manifests import moved_to
+from gpudra.scenarios.operators import EmbeddedOperators
 from gpudra.settings import Settings
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
@@ -35,6 +37,7 @@ class EmbeddedWorld:
         self.api = self._embedded.cluster.api
         # Nothing changes between steps, so a sample holds until the next, however much time passes.
         self._settings = Settings("", sample_seconds=math.inf)
+        self._operators = EmbeddedOperators()
         self._is_sampling = False
         self._usages: dict[str, NodeUsage] = {}
         self._initial_revision = self.api.revision
@@ -74,11 +77,12 @@ class EmbeddedWorld:
         self._embedded.settle()
 
     def apply(self, manifests: Sequence[Json]) -> None:
-        self._embedded.apply(Document("the scenario's manifest", manifest) for manifest in manifests)
+        self._operators.apply(self._embedded, (Document("the scenario's manifest", it) for it in manifests))
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         delete = self.api.delete if force else self._embedded.cluster.delete
         delete(kind, name, namespace or self.namespace)
+        self._operators.forget(ObjectKey(kind.group, kind.name, namespace or self.namespace, name))
 
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         return self._embedded.cluster.gpus_seen(pod)[container]

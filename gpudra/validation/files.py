@@ -3,6 +3,7 @@
 A config is checked as the agents would run it, with the flags that a chart's values give them.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -20,10 +21,12 @@ from adapters.files.config.load import (
 )
 from adapters.files.config.overrides import value_at
 from adapters.files.config.values import beside_configs, configs_path, flags_in, is_chart_values, overrides_in
+from adapters.files.kustomize import is_kustomization, require_no_rendering
 from adapters.files.mig_layouts.load import CHART_LAYOUTS, is_layouts_file, layout_texts, only_document
-from adapters.files.reader import read_documents, require_readable_together
+from adapters.files.reader import files_under, read_documents, require_readable_together
 from adapters.files.yaml import AliasTally
 from adapters.k8s.conversion.manifests import Converted, convert
+from adapters.k8s.operators.objects import name_of
 from core.diagnostics.validation.configs import can_partition_on_demand, check_config, parts_needing_mps
 from core.errors import BadInput, Code, Problem
 from core.model.config import Config, MigPolicy
@@ -35,11 +38,12 @@ from gpudra.validation.manifests import KNOWN_GPUS, CheckedFile, ManifestChecks,
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def check_files(paths: Iterable[Path]) -> list[CheckedFile]:
+def check_files(paths: Iterable[Path], recursive: bool = False) -> list[CheckedFile]:
     """Check these files and directories together, since an object in one may need an object in another."""
-    found, aliases = [file for path in paths for file in _files_at(path)], AliasTally()
+    found, aliases = [file for path in paths for file in _files_at(path, recursive)], AliasTally()
     require_readable_together(found)
-    files = {_source(file): _read(file, aliases) for file in found}
+    warnings: dict[str, list[Problem]] = {_source(file): [] for file in found}
+    files = {_source(file): _read(file, aliases, warnings) for file in dict.fromkeys(found)}
     readable = [each for documents in files.values() if isinstance(documents, list) for each in documents]
     # All at once, because an old claim's parameters may be in another file.
     converted: dict[str, list[Converted]] = {source: [] for source in files}
@@ -47,12 +51,19 @@ def check_files(paths: Iterable[Path]) -> list[CheckedFile]:
     for result in results:
         converted[result.original.source].append(result)
     checks = cache(partial(_manifest_checks, results, any(map(_turns_mps_off, readable))))
-    return [_check(source, documents, converted[source], checks) for source, documents in files.items()]
+    all_checked = [
+        _check(source, documents, converted[source], checks) for source, documents in files.items()
+    ]
+    for checked in all_checked:
+        checked.warnings += warnings[checked.source]
+    return all_checked
 
 
-def _files_at(path: Path) -> list[Path]:
+def _files_at(path: Path, recursive: bool) -> list[Path]:
     """Return a directory's YAML and JSON files, or all files if it has none, as in a mounted ConfigMap."""
     try:
+        if recursive and (found := files_under(path)):
+            return found
         names = () if str(path) == "-" else ConfigFiles(path, {}).names() or ()
     except BadInput:
         names = ()
@@ -64,14 +75,16 @@ def _source(file: Path) -> str:
     return "standard input" if str(file) == "-" else str(file)
 
 
-def _read(file: Path, aliases: AliasTally) -> list[Document] | Problem:
+def _read(file: Path, aliases: AliasTally, warnings: Mapping[str, list[Problem]]) -> list[Document] | Problem:
+    """Read a file. `warnings` has a list for each file that is being read."""
     try:
-        documents = list(_without_lists(read_documents(file, aliases)))
+        documents = list(_without_lists(read_documents(file, aliases, warnings[_source(file)])))
+        for kustomization in filter(is_kustomization, documents):
+            require_no_rendering(kustomization, warnings.keys())
     except BadInput as error:
         if isinstance(error.__cause__, IsADirectoryError):
-            return Problem(
-                Code.BAD_FILE, f"{file} holds no files that can be read", "Name the files themselves"
-            )
+            remedy = "Name the files themselves, or give -R to read its subdirectories"
+            return Problem(Code.BAD_FILE, f"{file} holds no files that can be read", remedy)
         return error.problem
     if not documents and str(file) == "-":
         # An empty file is a valid config, but an empty pipe is a command that failed.
@@ -101,6 +114,8 @@ def _check(
 ) -> CheckedFile:
     if isinstance(documents, Problem):
         return CheckedFile(source, "unreadable", [documents])
+    if documents and all(map(is_kustomization, documents)):
+        return CheckedFile(source, "manifests", unchecked=Counter(["Kustomization"]))
     if any(map(_kind, documents)):
         return _check_objects(source, converted, manifest_checks())
     has_layouts = any(map(is_layouts_file, documents))
@@ -148,12 +163,17 @@ def _check_objects(
     old_forms = [*(fault for each in converted for fault in each.faults), *notes_on(converted)]
     checked.problems += old_forms
     has_nothing_to_check = all(_kind(each) == "Namespace" for each in _without(documents, unrelated))
-    if unrelated and has_nothing_to_check and not (old_forms or has_layouts):
+    plugins = [each for each in unrelated if _is_device_plugin(each)]
+    if plugins and has_nothing_to_check and not (old_forms or has_layouts):
         # The file was probably meant as a config, so report why it is not one.
-        checked.problems += config_problems(min(unrelated, key=lambda each: _kind(each) != "DaemonSet"))
+        checked.problems += config_problems(plugins[0])
     else:
         checked.unchecked.update(str(_kind(each)) for each in unrelated)
     return checked
+
+
+def _is_device_plugin(document: Document) -> bool:
+    return _kind(document) == "DaemonSet" and "plugin" in name_of(document.data)
 
 
 def check_config_file(document: Document, checked: CheckedFile) -> None:

@@ -100,6 +100,9 @@ class ManifestChecks:
     """
 
     def __init__(self, context: Sequence[Document], is_mps_off: bool) -> None:
+        from adapters.k8s.operators.expansion import Expander
+
+        self._expander = Expander(list(filter(_is_object, context)))
         self._selectors = CelSelectors()
         self._unchecked_selectors: list[Problem] = []
         self._namespaces = [each for each in context if dig(each.data, "kind") == "Namespace"]
@@ -118,12 +121,11 @@ class ManifestChecks:
         for document in documents:
             self._unchecked_selectors.clear()
             try:
-                if admission.apply([document]):
-                    unrelated.append(document)
-                else:
-                    checked.add(document, self._claims.check(document.data), document.data["kind"])
-                    checked.problems += (*_fraction_warnings(document), *_unsupported_warnings(document))
-                    checked.warnings += fake_load_warnings(document)
+                for made in self._expanded(document, checked):
+                    if admission.apply([made]):
+                        unrelated.append(document)
+                    else:
+                        self._check_admitted(made, checked)
             except BadInput as error:
                 checked.problems.append(error.problem)
             place = f"{document.place()}: a selector was not checked"
@@ -132,6 +134,23 @@ class ManifestChecks:
                 for it in self._unchecked_selectors
             )
         return unrelated
+
+    def _expanded(self, document: Document, checked: CheckedFile) -> list[Document]:
+        """Return the object or, for an operator's, one pod of each of its templates."""
+        if not _is_object(document):
+            return [document]  # Admission says what it lacks.
+        gaps = self._expander.new_gaps()
+        self._expander.require_within_limits([document])
+        made = self._expander.expand(document, gaps, sample=True)
+        checked.problems += (it.problem for it in gaps.not_simulated)
+        return made
+
+    def _check_admitted(self, document: Document, checked: CheckedFile) -> None:
+        checked.add(document, self._claims.check(document.data), document.data["kind"])
+        # An operator's pods may share a template.
+        found = (*_fraction_warnings(document), *_unsupported_warnings(document))
+        checked.problems += [it for it in found if it not in checked.problems]
+        checked.warnings += [it for it in fake_load_warnings(document) if it not in checked.warnings]
 
     def _new_admission(self) -> "Admission":
         from adapters.k8s.memory.admission import Admission
@@ -152,6 +171,10 @@ class ManifestChecks:
             if error.problem.code is not Code.FEATURE_UNSUPPORTED:
                 raise
             self._unchecked_selectors.append(error.problem)
+
+
+def _is_object(document: Document) -> bool:
+    return all(isinstance(dig(document.data, name), str) for name in ("apiVersion", "kind"))
 
 
 def _unsupported_warnings(document: Document) -> Iterator[Problem]:

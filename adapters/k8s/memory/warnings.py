@@ -1,6 +1,7 @@
 """Warns about the parts of manifests that have no effect, in a real cluster or only in the simulation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from adapters.k8s.api import CLAIM, LIMIT_RANGE, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names
@@ -19,14 +20,20 @@ from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
 from core.scheduling.filter.requirements import PODS
 from core.text import release_name
 
-_UNSIMULATED_POD_FIELDS = (
-    "affinity.podAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-    "affinity.podAntiAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-    "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution",
-    "schedulingGates",
-    "priorityClassName",
-    "schedulerName",
-)
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+# A path goes through every item of a list. A field counts if it has a value that the test accepts.
+_UNSIMULATED_POD_FIELDS: dict[str, Callable[[Any], bool]] = {
+    f"affinity.podAffinity.{_PREFERRED}": bool,
+    f"affinity.podAntiAffinity.{_PREFERRED}": bool,
+    f"affinity.nodeAffinity.{_PREFERRED}": bool,
+    "schedulingGates": bool,
+    "priorityClassName": bool,
+    "schedulerName": lambda name: name not in ("", "default-scheduler"),
+    "volumes.persistentVolumeClaim": bool,
+    "volumes.ephemeral": bool,
+    "containers.ports.hostPort": bool,
+    "initContainers.ports.hostPort": bool,
+}
 
 
 def manifest_warnings(store: MemoryApi) -> list[str]:
@@ -49,11 +56,8 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
     """Return a note for each thing that manifests ask for and the in-memory cluster does not act on."""
     first_user: dict[str, str] = {}
     for pod in api.find(POD):
-        for field in (field for field in _UNSIMULATED_POD_FIELDS if dig(pod["spec"], *field.split("."))):
+        for field in _unsimulated_fields(pod["spec"]):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
-        for spread in pod["spec"].get("topologySpreadConstraints") or ():
-            if spread["whenUnsatisfiable"] == "ScheduleAnyway":
-                first_user.setdefault("whenUnsatisfiable: ScheduleAnyway", f"pod {ref_of(pod)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     notes += _unchecked_requests(api)
     notes += (*unsimulated_group_notes(api), *unsimulated_quota_notes(api))
@@ -68,6 +72,25 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
         for rule, pod in evicted.items()
     )
     return notes
+
+
+def _unsimulated_fields(spec: Json) -> Iterator[str]:
+    for field, counts in _UNSIMULATED_POD_FIELDS.items():
+        if any(map(counts, _values(spec, field))):
+            yield field
+    if "ScheduleAnyway" in _values(spec, "topologySpreadConstraints.whenUnsatisfiable"):
+        yield "whenUnsatisfiable: ScheduleAnyway"
+    if spec.get("hostNetwork") and any(_values(spec, "containers.ports")):
+        yield "hostNetwork"  # Each of its ports is a host port.
+
+
+def _values(body: Json, path: str) -> list[Any]:
+    name, _, rest = path.partition(".")
+    if (value := body.get(name)) is None:
+        return []
+    if not rest:
+        return [value]
+    return [it for item in (value if isinstance(value, list) else [value]) for it in _values(item, rest)]
 
 
 def _unchecked_requests(api: MemoryApi) -> Iterator[str]:

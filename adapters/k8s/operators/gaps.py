@@ -17,8 +17,6 @@ _AS_PODS = "Give its pods as a Deployment or a Job instead"
 _FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
 # Where admission skips one of these, the pods of a real cluster may differ from the simulated ones.
 _CONSTRAINING_KINDS = {
-    ("", "LimitRange"): "sets defaults and limits for pods",
-    ("", "ResourceQuota"): "limits what pods may ask for",
     ("admissionregistration.k8s.io", "MutatingAdmissionPolicy"): "may change pods",
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"): "may change pods",
     ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"): "may refuse pods",

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from adapters.k8s.memory.validation.schema import LARGEST_COUNT
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.kueue import queue_of
 from adapters.k8s.operators.templates import Template, pod_template
 from adapters.k8s.operators.workload import Member, Owner, PodSet, Workload, replicas
-from core.model.quantity import LARGEST_COUNT
 
 _SUBMITTER = "ray-job-submitter"
 _SUBMITTER_RESOURCES = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": 1, "memory": "1Gi"}}

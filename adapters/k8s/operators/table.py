@@ -21,7 +21,8 @@ class OperatorKind(NamedTuple):
     """This is the field that an autoscaler sets."""
 
 
-def _kubeflow(name: str, specs_field: str, scale: tuple[str, ...] = ()) -> OperatorKind:
+def _kubeflow(name: str, specs_field: str, scales: bool = False) -> OperatorKind:
+    scale = ("spec", specs_field, "Worker", "replicas") if scales else ()
     workload = partial(kubeflow.training_job, specs_field)
     return OperatorKind("kubeflow.org", name, workload, f"{kubeflow.PREFIX}/job-name", scale)
 
@@ -43,11 +44,11 @@ _ROWS = (
         scale=("spec", "replicas"),
     ),
     OperatorKind("jobset.x-k8s.io", "JobSet", job_set.job_set, _JOB_SET_NAME),
-    _kubeflow("PyTorchJob", "pytorchReplicaSpecs", ("spec", "pytorchReplicaSpecs", "Worker", "replicas")),
+    _kubeflow("PyTorchJob", "pytorchReplicaSpecs", scales=True),
     _kubeflow("TFJob", "tfReplicaSpecs"),
     _kubeflow("XGBoostJob", "xgbReplicaSpecs"),
-    _kubeflow("JAXJob", "jaxReplicaSpecs"),
-    _kubeflow("PaddleJob", "paddleReplicaSpecs"),
+    _kubeflow("JAXJob", "jaxReplicaSpecs", scales=True),
+    _kubeflow("PaddleJob", "paddleReplicaSpecs", scales=True),
     _kubeflow("MXJob", "mxReplicaSpecs"),
     _kubeflow("MPIJob", "mpiReplicaSpecs"),
     OperatorKind("trainer.kubeflow.org", "TrainJob", train_job, _JOB_SET_NAME),

@@ -6,6 +6,7 @@ import pytest
 from pytest_bdd import parsers
 from pytest_bdd.parser import Feature
 
+from adapters.files.kustomize import without_kustomizations
 from adapters.files.reader import read_all
 from adapters.files.yaml import parse_documents
 from adapters.k8s.api import POD, ref_of
@@ -42,13 +43,14 @@ def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
 @when("I apply:")
 def _apply_text(world: World, docstring: str) -> None:
     """Applies the manifests that follow between triple quotes."""
-    world.apply([document.data for document in parse_documents(docstring, "the scenario's manifest")])
+    world.apply([it.data for it in parse_documents(docstring, "the scenario's manifest", repeated_keys=[])])
 
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_directory: Path) -> None:
     """Applies a manifest or a directory of them. The path is relative to the feature file."""
-    world.apply([document.data for document in read_all([feature_directory / path])])
+    documents = list(read_all([feature_directory / path], repeated_keys=[]))
+    world.apply([document.data for document in without_kustomizations(documents)])
 
 
 def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature) -> None:
