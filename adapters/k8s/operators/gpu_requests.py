@@ -51,6 +51,7 @@ _NEVER_ASKING = {
     "cloud.google.com": ("ComputeClass",),
     "resource.k8s.io": ("*",),
     "resource.nvidia.com": ("ComputeDomain",),
+    "scheduling.k8s.io": ("Workload",),
     "scheduling.run.ai": ("Queue", "PodGroup"),
     "scheduling.volcano.sh": ("Queue", "PodGroup"),
     "scheduling.x-k8s.io": ("ElasticQuota", "PodGroup"),
