@@ -22,12 +22,12 @@ _MAX_CAUSES_SHOWN = 10
 def print_report(report: Report) -> None:
     print_lines(hanging("", answer(report), "bold"))
     if report["timeline"]:
-        print_lines([*hanging("", _use(report)), *_charts(report)])
+        print_lines([*hanging("", use_line(report)), *_charts(report)])
     if report["waitedJobs"]:
         print_line()
-        _print_waits(report)
+        print_table(("GPUS", "JOBS", "WAITED", "MEAN WAIT", "P50", "P90", "P99", "MAX"), wait_rows(report))
     if report["fragmentation"]["waitingSeconds"]:
-        print_lines([Text(), *hanging("", _fragmentation(report))])
+        print_lines([Text(), *hanging("", fragmentation_line(report))])
     notes = [line for note in report["notes"] for line in hanging(styled("note: ", "dim"), f"{note}.")]
     for lines in filter(None, (list(_unrunnable(report["unrunnable"])), notes)):
         print_lines([Text(), *lines])
@@ -38,9 +38,9 @@ def answer(report: Report) -> str:
     fleet, waits, ran = report["fleet"], report["waitSeconds"], len(report["runs"])
     on_fleet = f"on {_counted(fleet['gpus'], 'GPU')} in {_counted(fleet['nodes'], 'node')}"
     if waited := report["waitedJobs"]:
-        longest = _duration(waits["max"])
+        longest = duration_text(waits["max"])
         said = f"{waited:,} of {_counted(ran, 'job')} waited {on_fleet}, "
-        said += f"for {_duration(waits['total'] / waited)} on average and {longest} at most."
+        said += f"for {duration_text(waits['total'] / waited)} on average and {longest} at most."
     else:
         said = f"{_counted(ran, 'job')} ran with no waiting {on_fleet}." if ran else f"No job ran {on_fleet}."
     if never := len(report["unrunnable"]):
@@ -48,41 +48,41 @@ def answer(report: Report) -> str:
     return said
 
 
-def _use(report: Report) -> str:
-    length = _duration(report["endSeconds"] - report["startSeconds"])
+def use_line(report: Report) -> str:
+    length = duration_text(report["endSeconds"] - report["startSeconds"])
     gpu_jobs = sum(run["gpus"] > 0 for run in report["runs"])
     said = (
-        f"{_counted(gpu_jobs, 'GPU job')} used {_amount(report['gpuHours'])} GPU-hours in {length}: "
-        f"{_amount(report['peakGpus'])} GPUs at the peak, and {_amount(report['meanGpus'])} on average, "
+        f"{_counted(gpu_jobs, 'GPU job')} used {amount_text(report['gpuHours'])} GPU-hours in {length}: "
+        f"{amount_text(report['peakGpus'])} GPUs at the peak, "
+        f"and {amount_text(report['meanGpus'])} on average, "
         f"which is {report['utilization']:.1%} of the fleet."
     )
     if report["waitedJobs"]:
-        said += f" With no waiting, the peak would be {_amount(report['peakGpusWithoutWaiting'])}."
+        said += f" With no waiting, the peak would be {amount_text(report['peakGpusWithoutWaiting'])}."
     return said
 
 
-def _fragmentation(report: Report) -> str:
+def fragmentation_line(report: Report) -> str:
     found = report["fragmentation"]
     return (
-        f"Fragmentation: in the {_duration(found['waitingSeconds'])} that jobs waited for GPUs, "
-        f"{_amount(found['meanGpus'])} GPUs on average were free but of no use to them, "
-        f"and {_amount(found['peakGpus'])} at most."
+        f"Fragmentation: in the {duration_text(found['waitingSeconds'])} that jobs waited for GPUs, "
+        f"{amount_text(found['meanGpus'])} GPUs on average were free but of no use to them, "
+        f"and {amount_text(found['peakGpus'])} at most."
     )
 
 
-def _print_waits(report: Report) -> None:
+def wait_rows(report: Report) -> Iterator[list[str]]:
     everything = {**report, "size": "all", "jobs": len(report["runs"])}
     figures = "mean", "p50", "p90", "p99", "max"
-    rows = (
+    return (
         [
             it["size"],
             f"{it['jobs']:,}",
             f"{it['waitedJobs']:,}",
-            *(_duration(it["waitSeconds"][k]) for k in figures),
+            *(duration_text(it["waitSeconds"][k]) for k in figures),
         ]
         for it in (*report["waitBySize"], everything)
     )
-    print_table(("GPUS", "JOBS", "WAITED", "MEAN WAIT", "P50", "P90", "P99", "MAX"), rows)
 
 
 def _charts(report: Report) -> Iterator[Text]:
@@ -98,7 +98,7 @@ def _charts(report: Report) -> Iterator[Text]:
         if any(peaks := [max(period[key]["peak"] for period in column) for column in columns]):
             drawn += [Text(), joined(f"{title} (peak of each column)"), *_chart(peaks, rows, style)]
     if drawn:
-        start, end = (_moment(report, report[key]) for key in ("startSeconds", "endSeconds"))
+        start, end = (moment_text(report, report[key]) for key in ("startSeconds", "endSeconds"))
         yield from (*drawn, joined(f"{'':10}{start} {end:>{max(len(columns) - len(start) - 1, 0)}}"))
 
 
@@ -107,7 +107,7 @@ def _chart(values: Sequence[float], rows: int, style: str) -> Iterator[Text]:
     top, steps = max(values), len(blocks) - 1
     heights = [math.ceil(value / top * rows * steps) for value in values]
     for row in reversed(range(rows)):
-        label = {0: "0", rows - 1: _amount(top)}.get(row, "")
+        label = {0: "0", rows - 1: amount_text(top)}.get(row, "")
         bars = "".join(blocks[min(max(height - row * steps, 0), steps)] for height in heights)
         yield joined(f"{label:>8} |", styled(bars.rstrip(), style))
 
@@ -123,17 +123,17 @@ def _unrunnable(jobs: Sequence[Report]) -> Iterator[Text]:
         yield from hanging(styled("never runs: ", "red"), f"{omitted:,} more, which -o json names.")
 
 
-def _moment(report: Report, seconds: float) -> str:
+def moment_text(report: Report, seconds: float) -> str:
     if not report["hasDates"]:
-        return _duration(seconds)
+        return duration_text(seconds)
     return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds):%Y-%m-%d %H:%M}"
 
 
-def _duration(seconds: float) -> str:
+def duration_text(seconds: float) -> str:
     return "<1s" if 0 < seconds < 1 else format_duration(seconds)
 
 
-def _amount(value: float) -> str:
+def amount_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 2 if value >= 1 else 3):g}"
 
 

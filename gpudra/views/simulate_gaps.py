@@ -1,5 +1,6 @@
 """Reports what a simulation left out, so that an incomplete answer never passes for a complete one."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from adapters.k8s.memory.warnings import unsimulated_notes
@@ -34,14 +35,18 @@ def print_gaps(report: _Report, wide: bool) -> None:
         _print_error(Code.NOT_SIMULATED, f"{it['cause']}. {it['remedy']}")
     for constraint in constraints:
         _print_error(Code.NOT_MODELLED, constraint)
-    if objects:
-        more = " -o wide names them all." if len(objects) > _MAX_NAMED and not wide else ""
+    more = " -o wide names them all." if len(objects) > _MAX_NAMED and not wide else ""
+    for line in gap_lines(report, more):
+        print_line(styled(line, "bold"))
+
+
+def gap_lines(report: _Report, hint: str = "") -> Iterator[str]:
+    """Yield how much is left out. `hint` follows the count of objects."""
+    if objects := report["notSimulated"]:
         left_out = f"the GPU work of {counted(len(objects), 'object')} is left out"
-        print_line(styled(f"This answer is incomplete: {left_out}.{more}", "bold"))
-    if constraints:
-        print_line(
-            styled(f"With --strict, ignoring {counted(len(constraints), 'constraint')} is a failure.", "bold")
-        )
+        yield f"This answer is incomplete: {left_out}.{hint}"
+    if constraints := _refused_constraints(report):
+        yield f"With --strict, ignoring {counted(len(constraints), 'constraint')} is a failure."
 
 
 def without_errors(report: _Report) -> _Report:

@@ -49,17 +49,30 @@ def print_outcomes(report: _Report, wide: bool) -> None:
         changed = [pod for pod in rehearsal["pods"] if pod["outcome"] != Outcome.STAYS]
         _print_pods("EXISTING POD", changed, wide)
         if rehearsal["rebuiltNodes"]:
-            tally = _tally(rehearsal["pods"], "existing GPU pod")
-            print_line(styled(f"Under the new config, {tally}.", "bold"))
-        for line in _not_rebuilt(rehearsal["nodesNotRebuilt"], wide):
+            print_line(styled(rehearsal_line(rehearsal), "bold"))
+        for line in not_rebuilt_lines(rehearsal["nodesNotRebuilt"], wide):
             print_line(styled(line, "yellow"))
         print_line()
-    if nodes := report["failedNodes"]:
+    if report["failedNodes"]:
         _print_pods("DISPLACED POD", report["displacedPods"], wide)
-        print_line(
-            styled(f"Without {some_of(nodes)}, {_tally(report['displacedPods'], 'displaced pod')}.", "bold")
-        )
+        print_line(styled(failure_line(report), "bold"))
         print_line()
+
+
+def rehearsal_line(rehearsal: _Report) -> str:
+    return f"Under the new config, {_tally(rehearsal['pods'], 'existing GPU pod')}."
+
+
+def failure_line(report: _Report) -> str:
+    return f"Without {some_of(report['failedNodes'])}, {_tally(report['displacedPods'], 'displaced pod')}."
+
+
+def outcome_rows(pods: Sequence[_Report]) -> list[tuple[str, ...]]:
+    """Return each pod's name, old node, new node and outcome. Those that fare worst come first."""
+    return [
+        (f"{it['namespace']}/{it['name']}", it["from"], it["to"] or "-", _WORDS[it["outcome"]])
+        for it in sorted(pods, key=lambda pod: Outcome(pod["outcome"]).is_fine)
+    ]
 
 
 def _pod(it: PodOutcome) -> _Report:
@@ -75,13 +88,8 @@ def _pod(it: PodOutcome) -> _Report:
 
 def _print_pods(heading: str, pods: Sequence[_Report], wide: bool) -> None:
     """Print a row for each pod. If they are too many, those that fare worst are shown."""
-    shown = sorted(pods, key=lambda pod: Outcome(pod["outcome"]).is_fine)[: None if wide else _MAX_ROWS]
-    if shown:
-        rows = [
-            (f"{it['namespace']}/{it['name']}", it["from"], it["to"] or "-", _WORDS[it["outcome"]])
-            for it in shown
-        ]
-        print_table((heading, "FROM", "TO", "OUTCOME"), rows)
+    if shown := outcome_rows(pods)[: None if wide else _MAX_ROWS]:
+        print_table((heading, "FROM", "TO", "OUTCOME"), shown)
         if len(pods) > len(shown):
             print_line(f"-o wide has {counted(len(pods) - len(shown), 'more pod')}.")
         print_line()
@@ -93,7 +101,7 @@ def _tally(pods: Sequence[_Report], noun: str) -> str:
     return f"of {counted(len(pods), noun)}, {', '.join(parts)}" if pods else f"there is no {noun}"
 
 
-def _not_rebuilt(nodes: Sequence[_Report], wide: bool) -> Iterator[str]:
+def not_rebuilt_lines(nodes: Sequence[_Report], wide: bool) -> Iterator[str]:
     by_reason = defaultdict[str, list[str]](list)
     for node in nodes:
         by_reason[node["reason"]].append(node["name"])

@@ -48,7 +48,7 @@ def print_report(report: Report, wide: bool = False) -> None:
         print_line(styled(f"Note: {note}.", "dim"))
     print_line(styled(f"Modelled: Kubernetes {report['kubeVersion']}.", "dim"))
     print_line(styled(f"Not modelled: {', '.join(report['notModelled'])}.", "dim"))
-    print_line(_total(report))
+    print_line(total_line(report))
 
 
 def _print_answers(report: Report) -> None:
@@ -63,7 +63,7 @@ def _print_answers(report: Report) -> None:
 def _print_use(uses: Sequence[Report]) -> None:
     columns = ("offer", "api", "total", "used", "free", "stranded")
     headings = ["RESOURCE", *(it.upper() for it in columns[1:]), "GPU MEMORY USED", "GPU MEMORY FREE"]
-    rows = [[*(str(use[it]) for it in columns), *_used_and_free(use["gpuMemory"])] for use in uses]
+    rows = [[*(str(use[it]) for it in columns), *used_and_free(use["gpuMemory"])] for use in uses]
     if any(use["sharedMemoryBytes"] for use in uses):
         headings.append("FREE FOR SHARES")
         rows = [[*row, _free_memory(use)] for row, use in zip(rows, uses, strict=True)]
@@ -71,7 +71,7 @@ def _print_use(uses: Sequence[Report]) -> None:
     print_line()
 
 
-def _used_and_free(memory: Report | None) -> tuple[str, str]:
+def used_and_free(memory: Report | None) -> tuple[str, str]:
     return (_rounded_down(memory["usedBytes"]), _rounded_down(memory["freeBytes"])) if memory else ("-", "-")
 
 
@@ -86,7 +86,7 @@ def _rounded_down(amount: int) -> str:
     return f"{amount * 10 // size / 10:.1f}".removesuffix(".0") + unit
 
 
-def _total(report: Report) -> str:
+def total_line(report: Report) -> str:
     pods, gpus = report["pods"], [gpu for node in report["nodes"] for gpu in node["gpus"]]
     if not pods and any(use["used"] for use in report["use"]):
         return "No pod was added to those that the fleet has."
@@ -187,8 +187,8 @@ def _partitions(gpus: Sequence[Report]) -> str:
     return _by_description(alike)
 
 
-def _print_explanations(report: Report, wide: bool) -> None:
-    """Print each distinct explanation once, however many pods it applies to.
+def explanations(report: Report, wide: bool) -> dict[str, dict[str, None]]:
+    """Return each distinct explanation once, with all the pods, claims or nodes that it applies to.
 
     Unless `wide` is true, the first pod's stands for those that differ from it only in the pods' own names.
     """
@@ -204,6 +204,11 @@ def _print_explanations(report: Report, wide: bool) -> None:
     for event in (event for event in report["events"] if event["reason"] not in _LAYOUT_PROGRESS):
         subject = f"{event['object']['namespace']}/{event['object']['name']}".lstrip("/")
         subjects.setdefault(f"{event['reason']}: {event['message']}", {})[subject] = None
+    return subjects
+
+
+def _print_explanations(report: Report, wide: bool) -> None:
+    subjects = explanations(report, wide)
     shown = len(subjects) if wide else _MAX_EXPLANATIONS
     for explanation, names in list(subjects.items())[:shown]:
         who = styled(first_few(list(names), len(names) if wide else 1), "bold")
