@@ -66,7 +66,7 @@ def seeded_rows(directory):
     history = write_history(directory / "jobs.csv", JOBS, 30)
     yield row("8,152 seeded jobs on 1,213 nodes", history, f"--nodes={nodes}")
     yield row("The same on 48 GPUs", history, f"--nodes={few}")
-    yield row("The same, submitted in one day", write_history(history, JOBS, 1), f"--nodes={few}")
+    yield row("8,152 in one day on 48 GPUs", write_history(history, JOBS, 1), f"--nodes={few}")
     yield row("50,000 in one day on 1,213 nodes", write_history(history, 50_000, 1), f"--nodes={nodes}")
 
 

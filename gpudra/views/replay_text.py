@@ -53,8 +53,7 @@ def use_line(report: Report) -> str:
     gpu_jobs = sum(run["gpus"] > 0 for run in report["runs"])
     said = (
         f"{_counted(gpu_jobs, 'GPU job')} used {amount_text(report['gpuHours'])} GPU-hours in {length}: "
-        f"{amount_text(report['peakGpus'])} GPUs at the peak, "
-        f"and {amount_text(report['meanGpus'])} on average, "
+        f"{_gpus(report['peakGpus'])} at the peak, and {amount_text(report['meanGpus'])} on average, "
         f"which is {report['utilization']:.1%} of the fleet."
     )
     if report["waitedJobs"]:
@@ -66,7 +65,7 @@ def fragmentation_line(report: Report) -> str:
     found = report["fragmentation"]
     return (
         f"Fragmentation: in the {duration_text(found['waitingSeconds'])} that jobs waited for GPUs, "
-        f"{amount_text(found['meanGpus'])} GPUs on average were free but of no use to them, "
+        f"{_gpus(found['meanGpus'])} on average stayed free but of no use to them, "
         f"and {amount_text(found['peakGpus'])} at most."
     )
 
@@ -135,6 +134,10 @@ def duration_text(seconds: float) -> str:
 
 def amount_text(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{round(value, 2 if value >= 1 else 3):g}"
+
+
+def _gpus(value: float) -> str:
+    return f"{amount_text(value)} GPU{'' if value == 1 else 's'}"
 
 
 def _counted(count: int, noun: str) -> str:
