@@ -9,7 +9,6 @@ from adapters.k8s.api import NODE, dig, ref_of
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.restarts import PodRestarter, StoppedPod
-from adapters.k8s.memory.workloads import owner_uid
 from core.errors import BadInput, Code
 from core.text import counted, some_of
 from gpudra.simulation.cluster import EmbeddedCluster
@@ -49,7 +48,7 @@ def fail_nodes(embedded: EmbeddedCluster, restarter: PodRestarter, nodes: Sequen
     fates = [(pod, _why_not_made_again(pod)) for pod in stopped]
     started = [(pod, restarter.start(pod)) for pod, fate in fates if not fate]
     embedded.settle()
-    if bare := [str(ref) for pod, ref in started if not owner_uid(pod.body)]:
+    if bare := [str(ref) for pod, ref in started if not pod.has_controller]:
         notes.append(f"No controller owns {some_of(bare)}, so the manifests are assumed to be applied again")
     outcomes = [outcome_of(ref, pod.node, embedded.cluster.api) for pod, ref in started]
     gone = [PodOutcome(ref_of(pod.body), pod.node, fate) for pod, fate in fates if fate]
@@ -78,4 +77,4 @@ def _is_not_ready(name: str, cluster: MemoryCluster) -> bool:
 def _why_not_made_again(pod: StoppedPod) -> Outcome | None:
     if pod.is_tied_to_node:
         return Outcome.TIED_TO_NODE
-    return Outcome.LOST if is_recorded(pod.body) and not owner_uid(pod.body) else None
+    return Outcome.LOST if is_recorded(pod.body) and not pod.has_controller else None

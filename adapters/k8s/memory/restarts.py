@@ -27,6 +27,10 @@ class StoppedPod:
     """These were made for it from templates, and have been deleted with it."""
 
     @property
+    def has_controller(self) -> bool:
+        return bool(self.body["metadata"].get("ownerReferences"))
+
+    @property
     def is_tied_to_node(self) -> bool:
         """A DaemonSet's pod and a static pod are never made on another node."""
         kinds = {owner["kind"] for owner in self.body["metadata"].get("ownerReferences") or ()}

@@ -148,3 +148,16 @@ def test_only_a_real_fleet_needs_no_file_and_an_empty_pipe_still_fails(gpudra, m
     assert "There is no FILE" in gpudra("simulate", "--node=t4").refusal()
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
     assert "There is no manifest" in gpudra("simulate", save_fleet([plugin_node("a", {})]), "-").refusal()
+
+
+def test_an_operators_pods_are_made_again(simulate):
+    pod = {"spec": asking("w")[0]["spec"]}
+    spec = {"leaderWorkerTemplate": {"size": 2, "workerTemplate": pod}}
+    group = {
+        "apiVersion": "leaderworkerset.x-k8s.io/v1",
+        "kind": "LeaderWorkerSet",
+        "metadata": {"name": "g"},
+    }
+    result = simulate([group | {"spec": spec}], "--node=a=t4", "--node=b=t4:2", "--fail-node=a")
+    assert (result.status, list(displaced(result).values())) == (0, [MOVED])
+    assert not [note for note in result.json["notes"] if "No controller" in note]

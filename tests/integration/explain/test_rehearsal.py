@@ -172,3 +172,12 @@ def test_each_model_is_its_own_nearest_and_an_unknown_size_gets_its_own_profiles
     assert [nearest_model(it.product_name, it.memory_mib) for it in MODELS.values()] == list(MODELS.values())
     names = [it.name for it in nearest_model("NVIDIA GH200 480GB", 97871).mig_profiles]
     assert names == ["1g.12gb", "1g.12gb+me", "1g.24gb", "2g.24gb", "3g.48gb", "4g.48gb", "7g.96gb"]
+
+
+def test_a_live_cluster_is_rehearsed_on_and_not_written_to(gpudra, world):
+    world.add_node("a", "t4")
+    world.apply(claiming("p"))
+    revision = world.api.revision
+    result = gpudra("simulate", "--cluster", "--api=device-plugin", "-o", "json")
+    assert (restarted(result), world.api.revision) == ({"p": ("doesNotRun", None)}, revision)
+    assert "all on the device-plugin API" in result.json["rehearsal"]["pods"][0]["reason"]
