@@ -11,7 +11,8 @@ from adapters.k8s.operators import kueue
 from adapters.k8s.operators.autoscalers import Autoscaler, is_autoscaler, read_autoscaler
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.gaps import Gaps
-from adapters.k8s.operators.objects import ObjectIndex, ObjectKey, group_of, key_of, name_of
+from adapters.k8s.operators.gpu_requests import stated_requests
+from adapters.k8s.operators.objects import ObjectIndex, ObjectKey, group_of, key_of, name_of, namespace_of
 from adapters.k8s.operators.ownership import Ownership
 from adapters.k8s.operators.pods import claim_templates_of, pods_of
 from adapters.k8s.operators.table import OPERATOR_KINDS
@@ -56,18 +57,15 @@ class Expander:
         self._autoscalers = _autoscalers(documents)
         self._names = {id(it): _unique_name(it, position) for position, it in enumerate(documents)}
         self._planned = {id(it): self._plan(it) for it in documents if _kind(it) in OPERATOR_KINDS}
-        simulated = [it for it in documents if id(it) in self._planned and not self._planned[id(it)].error]
-        self._children = set(map(id, self._ownership.descendants(simulated))) - self._own_ancestors(simulated)
-        self._covered = set(map(id, self._ownership.descendants(filter(_has_pods, documents))))
-        workloads = (it.workload for it in self._planned.values())
-        self._referenced = {
-            id(it.document) for workload in workloads for it in workload.references if not it.path
-        }
-        self._pod_names = {
-            key_of(it.data)[2:]
-            for it in documents
-            if _kind(it) == ("", POD.name) and id(it) not in self._children
-        }
+        plans = self._planned
+        self._children = self._ownership.descendants(
+            it for it in documents if id(it) in plans and not plans[id(it)].error
+        )
+        self._of_built_in = self._ownership.descendants(filter(_has_pods, documents))
+        references = (it for plan in plans.values() for it in plan.workload.references)
+        self._referenced = {id(it.document) for it in references if not it.path}
+        pods = (it.data for it in documents if _kind(it) == ("", POD.name) and id(it) not in self._children)
+        self._pod_names = {(namespace_of(pod), name_of(pod)) for pod in pods}
 
     def new_gaps(self) -> Gaps:
         classes = self._index.of_kind(DRA_GROUP, DEVICE_CLASS.name).values()
@@ -159,13 +157,9 @@ class Expander:
 
     def _is_covered(self, document: Document) -> bool:
         """Return whether an object that was exported with this one already stands for its pods."""
-        children = self._ownership.descendants([document])
-        return id(document) in self._covered or any(
-            _has_pods(it) or id(it) in self._planned for it in children
-        )
-
-    def _own_ancestors(self, documents: Iterable[Document]) -> set[int]:
-        return {id(it) for it in documents if any(child is it for child in self._ownership.descendants([it]))}
+        children = self._ownership.descendants([document]).values()
+        simulated = (it for it in children if _has_pods(it) or id(it) in self._planned)
+        return id(document) in self._of_built_in or any(any(stated_requests(it.data)) for it in simulated)
 
 
 def _kind(document: Document) -> tuple[str, str]:

@@ -26,8 +26,10 @@ def inference_service(owner: Owner) -> Workload:
     for component in "transformer", "explainer":
         if spec := owner.spec[component]:
             template = _component(owner, component, spec, Template())
-            for explainer in filter(None, (spec[name] for name in _EXPLAINERS)):
+            if explainer := last_given(*(spec[name] for name in _EXPLAINERS)):
                 template = template.with_resources(_MAIN, explainer["resources"])
+            else:
+                spec["containers"].required()
             pod_sets.append(replicas(template, _replicas(spec), f"{owner.name}-{component}"))
     return replace(workload, pod_sets=pod_sets, suspended=is_stopped(owner))
 

@@ -24,16 +24,19 @@ class Ownership:
             if uids := list(_owner_uids(child.data)):
                 owners = [by_uid[uid] for uid in uids if uid in by_uid]
                 for owner in owners or filter(None, map(by_label.get, _labels(child.data))):
-                    self._children[id(owner)].append(child)
+                    # An object that seemed to own itself would be left out as its own child.
+                    if owner is not child and id(owner) not in self.descendants([child]):
+                        self._children[id(owner)].append(child)
 
-    def descendants(self, owners: Iterable[Document]) -> list[Document]:
+    def descendants(self, owners: Iterable[Document]) -> dict[int, Document]:
+        """Return by `id` what these objects own, directly or not."""
         waiting, found = list(owners), dict[int, Document]()
         while waiting:
             for child in self._children.get(id(waiting.pop()), ()):
                 if id(child) not in found:
                     found[id(child)] = child
                     waiting.append(child)
-        return list(found.values())
+        return found
 
 
 def _owner_uids(body: Json) -> Iterator[str]:

@@ -11,7 +11,7 @@ from adapters.k8s.memory.workloads import OPERATOR_UID_PREFIX
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.kueue import gang_annotations
 from adapters.k8s.operators.objects import namespace_of, qualified_kind
-from adapters.k8s.operators.templates import Template
+from adapters.k8s.operators.templates import Origin, Template
 from adapters.k8s.operators.workload import Member, Owner, Workload
 from core.errors import BadInput, Code, Location
 from core.model.document import Document, FieldError, FieldPath
@@ -25,8 +25,8 @@ class MadeDocument(Document):
     template: Template = field(kw_only=True, default_factory=Template)
 
     def location(self, path: FieldPath = ()) -> Location | None:
-        origin = self._origin(path) or self.made_from
-        return origin.document.location(origin.path)
+        document, at = self._origin(path) or (self.made_from.document, self.made_from.path)
+        return document.location(at)
 
     def place(self, path: FieldPath = ()) -> str:
         return str(self.location(path))
@@ -38,10 +38,9 @@ class MadeDocument(Document):
             fault.path, code, f"in the {self.data['kind']} that it makes, {fault}", fault.remedy
         )
 
-    def _origin(self, path: FieldPath) -> Field | None:
+    def _origin(self, path: FieldPath) -> Origin | None:
         is_identity = path in (("metadata", "name"), ("metadata", "namespace"))
-        origin = None if is_identity else self.template.origin(path)
-        return None if origin is None else replace(origin, value=True)
+        return None if is_identity else self.template.origin(path)
 
 
 def claim_templates_of(owner: Owner, workload: Workload) -> Iterator[Document]:

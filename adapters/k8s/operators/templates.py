@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from adapters.k8s.api import Json, dig
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.gpu_requests import stated_requests
-from core.model.document import FieldPath
+from core.model.document import Document, FieldPath
 
 # A strategic merge patch merges these lists by their items' names, and replaces any other.
 _MERGED_BY_NAME = ("containers", "initContainers", "volumes", "resourceClaims", "claims", "schedulingGates")
@@ -27,6 +27,11 @@ _POD_FIELDS = {
     "volumes": "list[V1Volume]",
 }
 """These fields of a pod's spec bear on where it runs."""
+
+
+class Origin(NamedTuple):
+    document: Document
+    path: FieldPath
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Template:
         path = "spec", "containers", container, "resources"
         return self.with_container(container).with_field(path, resources, "V1ResourceRequirements")
 
-    def origin(self, path: FieldPath) -> Field | None:
+    def origin(self, path: FieldPath) -> Origin | None:
         """Return the user's field that gave this field of the pod, or else the one nearest to it."""
         named = tuple(_by_name(self.data, path))
         found = [
@@ -127,7 +132,7 @@ def _by_name(data: Any, path: FieldPath) -> Iterator[str | int]:
         yield dig(data, "name") or step if parent in _MERGED_BY_NAME else step
 
 
-def _followed(source: Field, named: FieldPath, path: FieldPath) -> tuple[int, Field]:
+def _followed(source: Field, named: FieldPath, path: FieldPath) -> tuple[int, Origin]:
     """Return how many steps of the path the source lacks, and the field at that path in it."""
     value, steps = source.value, list[str | int]()
     for step in named:
@@ -137,7 +142,7 @@ def _followed(source: Field, named: FieldPath, path: FieldPath) -> tuple[int, Fi
             break
         steps.append(step)
     rest = path[len(steps) :]
-    return len(rest), Field(source.document, (*source.path, *steps, *rest), value)
+    return len(rest), Origin(source.document, (*source.path, *steps, *rest))
 
 
 def _child(value: Any, step: str | int) -> Any:
