@@ -59,7 +59,7 @@ def validate(gpudra, tmp_path):
 
 
 def test_the_examples_have_no_findings(gpudra):
-    result = gpudra("validate", *(EXAMPLES / name for name in ("config", "sharing", ".")))
+    result = gpudra("validate", EXAMPLES / "config", EXAMPLES / "sharing", *EXAMPLES.glob("*.yaml"))
     assert result.status == 0
     assert {line.rpartition(": ")[2] for line in result.out.splitlines()} == {"ok"}
 

@@ -78,7 +78,7 @@ def test_an_unknown_kind_with_a_gpu_limit_fails_every_command(gpudra, write, sim
 def test_a_scenario_runs_an_operators_pods_and_replaces_them(gpudra, write):
     steps = (
         leader_worker_set(3, 1),
-        'Then pod "w-2" is pending',
+        'Then pod "w-2" is Pending',
         leader_worker_set(1, 2),
         'Then pod "w-0-1" is running',
     )
@@ -130,9 +130,10 @@ def test_the_claims_that_operators_make_select_gpus(simulate):
     }
     spec = {"draResources": [{"claimCreationSpec": {"devices": [device]}}]}
     assert gpus(manifest("apps.nvidia.com/v1alpha1", "NIMService", spec)) == ["NVIDIA H100 80GB HBM3"] * 2
+    is_turing = "device.attributes['gpu.nvidia.com'].architecture == 'Turing'"
     annotations = {
         "serving.kserve.io/exp-dra-device-class": "gpu.nvidia.com",
-        "serving.kserve.io/exp-dra-cel-selector": "device.attributes['gpu.nvidia.com'].architecture == 'Turing'",
+        "serving.kserve.io/exp-dra-cel-selector": is_turing,
     }
     llm = manifest("serving.kserve.io/v1alpha2", "LLMInferenceService", {}, annotations=annotations)
     assert gpus(llm) == ["Tesla T4"]
