@@ -54,7 +54,11 @@ def read_files(paths: Iterable[Path], recursive: bool = False) -> Iterator[tuple
     files = []
     for path in paths:
         if not (found := files_under(path) if recursive else _files_at(path)):
-            remedy = "Give -R to read its subdirectories" if skipped_directories([path]) else None
+            remedy = (
+                "Name its subdirectories, or give -R if the command has it"
+                if skipped_directories([path])
+                else None
+            )
             cause = f"{path} holds no YAML or JSON file"
             raise BadInput(Code.BAD_FILE, cause, remedy or "Name the files themselves")
         files += found

@@ -118,7 +118,8 @@ def test_other_kinds_are_counted_and_passed_over():
     kinds = {"Service": "v1", "Ingress": "networking.k8s.io/v1", "Job": "batch.volcano.sh/v1alpha1"}
     kinds["ResourceSlice"] = "resource.k8s.io/v1"
     _, passed_over = apply("".join(manifest(kind, "", version) for kind, version in kinds.items()))
-    assert passed_over == dict.fromkeys(kinds, 1)
+    named = "Service", "Ingress.networking.k8s.io", "Job.batch.volcano.sh", "ResourceSlice.resource.k8s.io"
+    assert passed_over == dict.fromkeys(named, 1)
 
 
 def test_a_stale_write_is_a_conflict():

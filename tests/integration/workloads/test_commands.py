@@ -78,7 +78,7 @@ def test_an_unknown_kind_with_a_gpu_limit_fails_every_command(gpudra, write, sim
 def test_a_scenario_runs_an_operators_pods_and_replaces_them(gpudra, write):
     steps = (
         leader_worker_set(3, 1),
-        'Then pod "w-2" is Pending',
+        'Then pod "w-2" is not scheduled',
         leader_worker_set(1, 2),
         'Then pod "w-0-1" is running',
     )
@@ -196,7 +196,7 @@ def test_subdirectories_are_read_or_named(gpudra, write, tmp_path):
     assert gpudra("simulate", "--node", "t4", "--strict", "tree").status == 1
     assert "tree/serving" in gpudra("convert", "tree").err
     assert "kind: Trainer" in gpudra("convert", "-R", "tree").out
-    assert "Give -R" in gpudra("simulate", "--node", "t4", "tree/serving").refusal()
+    assert "give -R" in gpudra("simulate", "--node", "t4", "tree/serving").refusal()
 
 
 @pytest.mark.parametrize("header", ["", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"])
