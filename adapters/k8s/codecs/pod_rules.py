@@ -12,8 +12,8 @@ DO_NOT_SCHEDULE = "DoNotSchedule"
 
 def decode_identity(pod: Json) -> PodIdentity:
     metadata = pod.get("metadata") or {}
-    namespace, labels = metadata.get("namespace") or "default", metadata.get("labels") or {}
-    return PodIdentity(namespace, labels, "deletionTimestamp" in metadata)
+    labels = {key: str(value or "") for key, value in (metadata.get("labels") or {}).items()}
+    return PodIdentity(metadata.get("namespace") or "default", labels, "deletionTimestamp" in metadata)
 
 
 def decode_pod_rules(pod: Json) -> PodRules | None:

@@ -65,7 +65,7 @@ _DECODERS: dict[Kind, Callable[[Json], object]] = {
     CLAIM: lambda body: (decode_claim_spec(body), allocated_devices(body), pods_of(body)),
     QUOTA: lambda body: (QuotaLedger(body), amounts(dig(body, "status", "used"))),
     LIMIT_RANGE: lambda body: list(map(amounts, defaults_of(body))),
-    POD: lambda body: (decode_requirements(body), extended_requests(body)),
+    POD: lambda body: (hash(decode_requirements(body)), extended_requests(body)),
 }
 
 

@@ -1,14 +1,18 @@
 from collections import Counter
+from random import Random
 
 import pytest
 
 from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.memory.scheduling_cycle import SchedulingCycle
+from core.errors import Problem
+from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.topology_checks import DomainPods
 from core.scheduling.trial_fleet import PodPlacement, TrialFleet
 from tests.support.scheduling.manifests import HOST, ZONE, apart, deployment, near, node, pod, spread, term
+from tests.support.scheduling.random_fleets import random_fleet
 
 FLEET = [node(name, labels={ZONE: name[0]}) for name in ("a1", "a2", "a3", "b1")]
 WEB = {"app": "web"}
@@ -24,7 +28,8 @@ def last_reason(result):
 
 def trial_fleet(nodes):
     return TrialFleet(
-        NodeFilter(None, {}, AllocatedState(), None), (decode_node_info(it, (), {}) for it in nodes)
+        NodeFilter(Allocator(None), {}, AllocatedState(), None),
+        (decode_node_info(it, (), {}) for it in nodes),
     )
 
 
@@ -169,3 +174,29 @@ def test_each_replica_looks_at_only_a_few_nodes(monkeypatch, rules):
         fleet.add(PodPlacement(f"web-{n}", name, web.resource_use({}, {}), {}))
 
     assert len(looks) < 20 * size
+
+
+def test_a_cycle_chooses_as_if_it_tried_every_node_for_every_pod():
+    fitted = Counter()
+    for seed in range(30):
+        made = random_fleet(seed, 5, ["x", "y"], size=(9, 14))
+        fleet = trial_fleet(made.nodes)
+        cycle = SchedulingCycle(fleet.node_filter, fleet.nodes)
+        for n, (body, _) in enumerate(Random(seed).choices(made.pods, k=40)):
+            requirements = decode_requirements(body)
+            tries = (fleet.try_on(f"p{n}", requirements, name) for name in fleet.nodes)
+            fits = [it for it in tries if isinstance(it, PodPlacement)]
+            best = min(fits, key=lambda it: len(fleet.nodes[it.node].pod_resources), default=None)
+            outcome = cycle.place(requirements)
+            assert (None if isinstance(outcome, Problem) else outcome[0]) == (best and best.node), (seed, n)
+            fitted[bool(best)] += 1
+            if best:
+                fleet.add(best)
+    assert min(fitted[True], fitted[False]) > 300
+
+
+@pytest.mark.parametrize(
+    "edited", [pod("p", labels=["web"]), pod("p", affinity=apart(term("web", [HOST])), nodeName="a1")]
+)
+def test_a_copied_pod_that_no_server_would_return_is_refused(simulate, edited):
+    assert "is not a Pod as the API server returns it" in simulate(pod("q"), fleet=[*FLEET, edited]).refusal()

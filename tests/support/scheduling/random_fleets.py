@@ -26,9 +26,9 @@ class RandomFleet:
     """Each is a pod and its claims, in the order in which they arrive."""
 
 
-def random_fleet(seed, pods, namespaces):
+def random_fleet(seed, pods, namespaces, size=(3, 4)):
     maker = _Maker(seed, namespaces)
-    nodes = [maker.node(n) for n in range(maker.random.randint(3, 4))]
+    nodes = [maker.node(n) for n in range(maker.random.randint(*size))]
     slices = [maker.slice(it) for it in nodes if GPU not in it["status"]["allocatable"]]
     return RandomFleet(nodes, slices, [maker.pod(n) for n in range(pods)])
 
