@@ -101,7 +101,7 @@ def verdict(pod):
 def without(field, value):
     if isinstance(value, dict):
         if field == "pod-level resources" and "containers" in value:
-            return without("resources", {**value, "containers": []}) | {"containers": value["containers"]}
+            return {name: item for name, item in value.items() if name != "resources"}
         return {name: without(field, item) for name, item in value.items() if name != field}
     return [without(field, item) for item in value] if isinstance(value, list) else value
 
