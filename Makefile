@@ -28,6 +28,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy examples/own-steps
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/.dev

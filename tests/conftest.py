@@ -12,7 +12,7 @@ pytest.register_assert_rewrite(
     "tests.support.k8s.validation_verdicts",
     "tests.support.sharing",
 )
-pytest_plugins = ["tests.support.command_line", "gpudra.scenarios.steps"]
+pytest_plugins = ["tests.support.command_line", "gpudra.scenarios.plugin"]
 
 settings.register_profile(
     "gpudra", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from adapters.disk.cdi import CdiDirectory
 from adapters.k8s.api import NODE, POD, Json, Kind, dig, ref_of
+from adapters.k8s.memory.admission import kind_of
 from adapters.k8s.memory.control_plane import ControlPlane, stored
-from adapters.k8s.operators.objects import ObjectKey
+from adapters.k8s.operators.objects import ObjectKey, key_of
 from core.errors import Unreachable
 from core.model.config import MigPolicy
 from core.model.document import Document
@@ -38,6 +39,8 @@ class EmbeddedWorld:
         # Nothing changes between steps, so a sample holds until the next, however much time passes.
         self._settings = Settings("", sample_seconds=math.inf)
         self._operators = EmbeddedOperators()
+        self.node_aliases: dict[str, str] = {}
+        self.applied: list[Json] = []
         self._is_sampling = False
         self._usages: dict[str, NodeUsage] = {}
         self._initial_revision = self.api.revision
@@ -78,14 +81,27 @@ class EmbeddedWorld:
 
     def apply(self, manifests: Sequence[Json]) -> None:
         self._operators.apply(self._embedded, (Document("the scenario's manifest", it) for it in manifests))
+        self.applied += manifests
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         delete = self.api.delete if force else self._embedded.cluster.delete
         delete(kind, name, namespace or self.namespace)
         self._operators.forget(ObjectKey(kind.group, kind.name, namespace or self.namespace, name))
 
+    def delete_applied(self, manifest: Json) -> None:
+        ref = ref_of(manifest)
+        if kind := kind_of(Document("the scenario's manifest", manifest)):
+            self.delete(kind, ref.name, namespace=ref.namespace)
+        self._operators.forget(key_of(manifest))
+        self._operators.delete_pods(self._embedded, [manifest])
+
+    def owner_of(self, reference: Json) -> None:
+        """Return None, since a workload owns its pods directly here."""
+
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
-        return self._embedded.cluster.gpus_seen(pod)[container]
+        seen = self._embedded.cluster.gpus_seen(pod)
+        assert container in seen, f"container {container} of pod {ref_of(pod).name} is not running"
+        return seen[container]
 
     def environment(self, pod: Json, container: str) -> dict[str, str]:
         node = self._embedded.nodes[pod["spec"]["nodeName"]]
@@ -112,10 +128,11 @@ class EmbeddedWorld:
         return self._usages[node]
 
     def why_waiting(self, pod: Json) -> str:
-        return f"{dig(pod, 'status', 'reason')}: {dig(pod, 'status', 'message')}"
+        return ": ".join(filter(None, (dig(pod, "status", field) for field in ("reason", "message"))))
 
     def eventually(self, check: Callable[[], T]) -> T:
         self._embedded.settle()
+        self._operators.replace_lost_pods(self._embedded)
         if self._sample():
             self._embedded.settle()  # An agent may have an Event to send.
         return check()

@@ -30,6 +30,7 @@ from adapters.k8s.api import (
     Conflict,
     Json,
     Kind,
+    NotFound,
     dig,
     ref_of,
 )
@@ -48,6 +49,7 @@ from core.model.usage import NodeUsage
 from core.text import release_name
 from gpudra.backends import new_machine
 from gpudra.scenarios.manifests import HOSTNAME, keep_to, moved_to, pod_specs, set_dra_version, swap_images
+from gpudra.scenarios.world import controller_of
 from gpudra.settings import PLUGINS_DIRECTORY, simulation_directory
 
 T = TypeVar("T")
@@ -170,6 +172,8 @@ class LiveNamespace:
         self.namespace = f"gpudra-test-{uuid.uuid4().hex[:8]}"
         self._credentials = credentials
         self._patience_seconds = patience_seconds
+        self.node_aliases: dict[str, str] = {}
+        self.applied: list[Json] = []
 
     def use_release(self, wanted: Release) -> None:
         if release(found := self.api.server_version())[:2] != wanted[:2]:
@@ -199,6 +203,16 @@ class LiveNamespace:
         events = self.api.find(EVENT, ref_of(pod).namespace, {"involvedObject.uid": ref_of(pod).uid})
         return "\n".join(f"{event['reason']}: {event['message']}" for event in events)
 
+    def delete_applied(self, manifest: Json) -> None:
+        path = self._path_of(manifest["apiVersion"], manifest["kind"], ref_of(manifest).name)
+        self.api.call("DELETE", path, {"propagationPolicy": "Background"})
+
+    def owner_of(self, reference: Json) -> Json | None:
+        path = self._path_of(reference["apiVersion"], reference["kind"], reference["name"])
+        with suppress(NotFound):
+            return controller_of(self.api.call("GET", path))
+        return None
+
     def eventually(self, check: Callable[[], T]) -> T:
         deadline = time.monotonic() + self._patience_seconds
         while True:
@@ -209,6 +223,21 @@ class LiveNamespace:
                 if is_permanent or time.monotonic() >= deadline:
                     raise
             time.sleep(_POLL_SECONDS)
+
+    def _collection(self, api_version: str, kind: str) -> str:
+        root = f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+        with suppress(Refusal):
+            for served in self.api.call("GET", root).get("resources", ()):
+                if served["kind"] == kind and "/" not in served["name"]:
+                    scope = f"/namespaces/{self.namespace}" if served["namespaced"] else ""
+                    return f"{root}{scope}/{served['name']}"
+        cause = f"The cluster serves no {kind} in {api_version}"
+        raise Refusal(Code.API_REFUSED, cause, "Correct the manifest; `gpudra convert` rewrites old ones")
+
+    def _path_of(self, api_version: str, kind: str, name: str) -> str:
+        if api_version == f"{DRA_GROUP}/v1":
+            api_version = self.api.version_of(CLAIM)
+        return f"{self._collection(api_version, kind)}/{quote(name, safe='')}"
 
     def _create_namespace(self, labels: dict[str, str]) -> None:
         self.api.create(NAMESPACE, {"metadata": {"name": self.namespace, "labels": labels}})
@@ -317,6 +346,7 @@ class LiveWorld(LiveNamespace, _RefusesOtherSteps):
             report, found = read_report(node), ref_of(node).name
             if report and [gpu.product_name for gpu in report.gpus] == wanted and found not in taken:
                 self.hosts.append(host := LiveHost(found, report.simulated, self.api, self._credentials))
+                self.node_aliases[found] = name
                 self._hostnames.append(dig(node, "metadata", "labels", HOSTNAME) or found)
                 self._undo.callback(host.restore)
                 return
@@ -331,6 +361,7 @@ class LiveWorld(LiveNamespace, _RefusesOtherSteps):
             if manifest["apiVersion"] == f"{DRA_GROUP}/v1":
                 set_dra_version(manifest, self.api.version_of(CLAIM))
             self._put(manifest)
+        self.applied += moved_to(self.namespace, manifests)
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         path = self._collection(self.api.version_of(kind), kind.name)
@@ -360,16 +391,6 @@ class LiveWorld(LiveNamespace, _RefusesOtherSteps):
                 raise refused(f"The cluster has another DeviceClass {name}, which is left alone") from None
         else:
             self._undo.callback(self._unconfined.delete, DEVICE_CLASS, ref_of(made).name)
-
-    def _collection(self, api_version: str, kind: str) -> str:
-        root = f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
-        with suppress(Refusal):
-            for served in self.api.call("GET", root).get("resources", ()):
-                if served["kind"] == kind and "/" not in served["name"]:
-                    scope = f"/namespaces/{self.namespace}" if served["namespaced"] else ""
-                    return f"{root}{scope}/{served['name']}"
-        cause = f"The cluster serves no {kind} in {api_version}"
-        raise Refusal(Code.API_REFUSED, cause, "Correct the manifest; `gpudra convert` rewrites old ones")
 
     def _layout_of(self, node: str) -> LayoutReport | None:
         report = read_report(self.api.get(NODE, node))

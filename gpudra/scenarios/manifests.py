@@ -5,9 +5,13 @@ Of the functions that adapt manifests, only `moved_to` makes copies. The others 
 
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from adapters.files.kustomize import without_kustomizations
+from adapters.files.reader import read_all
+from adapters.files.yaml import parse_documents
 from adapters.k8s.api import DEVICE_CLASS, NAMESPACE, Json, dig
 from core.errors import BadInput, Code
 from core.model.resource_slice import DRIVER_NAME, Taint
@@ -17,6 +21,15 @@ HOSTNAME = "kubernetes.io/hostname"
 _IMAGE = "ubuntu:24.04"
 _MIG_CLASS = "mig.nvidia.com"
 _IDLE_COMMAND = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
+
+
+def read_manifests(source: str | Path | Mapping[str, Any]) -> list[Json]:
+    """Return the objects in YAML text, in a file or a directory, or a copy of one object."""
+    if isinstance(source, Path):
+        return [it.data for it in without_kustomizations(list(read_all([source], repeated_keys=[])))]
+    if isinstance(source, str):
+        return [it.data for it in parse_documents(source, "the scenario's manifest", repeated_keys=[])]
+    return [copy.deepcopy(dict(source))]
 
 
 def claim_spec(count: int = 1, selector: str | None = None, time_slice: str | None = None) -> Json:

@@ -6,7 +6,6 @@ to their own steps, obey a tag such as @skip, and find a wrong step only on reac
 """
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -20,16 +19,21 @@ import pytest
 
 from core.errors import BadInput, Code, GpudraError, Unreachable
 from core.text import printable
-from gpudra.scenarios import catalog
+from gpudra.scenarios.failures import FAILED_CHECKS, described
 from gpudra.scenarios.features import Scenario, Step
+from gpudra.scenarios.matching import Matcher
+from gpudra.scenarios.user_cluster import WorldCluster
+from gpudra.scenarios.user_steps import UserSteps
 from gpudra.scenarios.world import World
+from gpudra.steps import Cluster
 
 _COPY = "scenarios.feature"
 # Nothing of the user's own pytest setup is read: no ini file, conftest.py or installed plugin.
 _ARGUMENTS = (
     *("--config-file", os.devnull, "--noconftest", "--disable-plugin-autoload"),
     *("-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:logging", "-p", "no:faulthandler"),
-    *("-p", "pytest_bdd.plugin", "-p", "gpudra.scenarios.steps", "--import-mode=importlib", "--capture=no"),
+    *("-p", "pytest_bdd.plugin", "-p", "gpudra.scenarios.plugin", "--import-mode=importlib"),
+    *("--capture=no", "--assert=plain"),
 )
 _JUNIT_ELEMENTS = {"failed": "failure", "error": "error"}
 
@@ -39,6 +43,7 @@ class Result:
     """Tracks how far one scenario got, and why it failed."""
 
     scenario: Scenario
+    user_files: frozenset[str] = frozenset()
     steps_passed: int = 0
     step: Step | None = None
     """This step is in progress, or has failed."""
@@ -52,7 +57,9 @@ class Result:
         """The status is passed, failed if the cluster did otherwise, or error if a step could not run."""
         if self.error is None:
             return "passed"
-        refused = isinstance(self.error, GpudraError) and self.error.problem.code is Code.STEP_REFUSED
+        if not isinstance(self.error, GpudraError):
+            return "failed" if isinstance(self.error, FAILED_CHECKS) else "error"
+        refused = self.error.problem.code is Code.STEP_REFUSED
         return "error" if refused or isinstance(self.error, BadInput | Unreachable) else "failed"
 
     @property
@@ -61,30 +68,22 @@ class Result:
 
     @property
     def message(self) -> str:
-        later = f"\nCleaning up failed too: {_described(self.later_error)}" if self.later_error else ""
-        return _described(self.error) + later if self.error else ""
-
-
-def _described(error: BaseException) -> str:
-    expected = isinstance(error, GpudraError | AssertionError)
-    # pytest's advice is for its own command line.
-    text = re.sub(r"\n *Use -v to get more diff", "", str(error))
-    return text if expected else f"{type(error).__name__}: {text}"
+        errors = (described(it, self.user_files) for it in (self.error, self.later_error) if it is not None)
+        return "\nCleaning up failed too: ".join(errors)
 
 
 def _result_of(item: pytest.Function) -> Result:
-    return cast(Result, item.callspec.params["result"])
+    return cast(Result, item.callspec.params["gpudra_result"])
 
 
-def _gherkin(scenarios: Sequence[Scenario]) -> Iterator[str]:
+def _gherkin(scenarios: Sequence[Scenario], matcher: Matcher) -> Iterator[str]:
     """Yield the lines of the copy, where a scenario's number is its name and its tag."""
-    known = catalog.definitions()
     yield "Feature: gpudra test"
     for number, scenario in enumerate(scenarios):
         yield from (f"@{number}", f"Scenario: number {number}")
         for step in scenario.steps:
-            keyword = catalog.find(step, scenario.source, known).stage.capitalize()
-            yield from (f"{keyword} {step.text}", *step.attachments.values())
+            stage = matcher.find(step, scenario.source).stage or step.stage or "when"
+            yield from (f"{stage.capitalize()} {step.text}", *step.attachments.values())
 
 
 @dataclass(eq=False)
@@ -92,26 +91,23 @@ class Run:
     """Runs these scenarios as a pytest plugin, each in a new world."""
 
     scenarios: Sequence[Scenario]
+    matcher: Matcher
+    user_steps: UserSteps
     new_world: Callable[[], AbstractContextManager[World]]
     on_result: Callable[[Result], None]
     finished: list[Result] = field(default_factory=list)
-    refusal: BadInput | None = None
 
-    def pytest_collection(self, session: pytest.Session) -> bool | None:
-        """Write the copy, or else stop pytest from collecting anything."""
-        # This imports the steps, so it cannot come earlier: pytest explains only assertions that it imports.
-        try:
-            copy = "\n".join(_gherkin(self.scenarios))
-        except BadInput as error:
-            self.refusal = error
-            return True
-        (session.config.rootpath / _COPY).write_text(copy, encoding="utf-8")
-        return None
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        """Add the user's steps last, since of two steps that match a line pytest-bdd runs the later."""
+        for plugin in self.user_steps.plugins:
+            config.pluginmanager.register(plugin)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_bdd_apply_tag(self, tag: str, function: Callable[..., object]) -> object:
         scenario = self.scenarios[int(tag)]
-        values = {"result": Result(scenario), "feature_directory": scenario.directory}
+        files = frozenset(it.place.file for it in self.user_steps.definitions if it.place)
+        values = {"gpudra_result": Result(scenario, files), "feature_directory": scenario.directory}
         pytest.mark.parametrize(list(values), [list(values.values())])(function)
         return pytest.mark.usefixtures("world", *values)(function)
 
@@ -119,6 +115,10 @@ class Run:
     def world(self) -> Iterator[World]:
         with self.new_world() as made:
             yield made
+
+    @pytest.fixture
+    def cluster(self, world: World, feature_directory: Path) -> Cluster:
+        return WorldCluster(world, feature_directory)
 
     def pytest_bdd_before_step(self, request: pytest.FixtureRequest) -> None:
         result = _result_of(request.node)
@@ -145,7 +145,7 @@ class Run:
             raise RuntimeError(report.longreprtext)
 
     def start(self) -> bool:
-        """Run the scenarios, and return whether all were run. A wrong step raises BadInput before any is."""
+        """Run the scenarios, and return whether all were run."""
         if not __debug__:
             raise BadInput(Code.BAD_FLAG, "Python is skipping assertions", "Unset PYTHONOPTIMIZE")
         for name in "PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_DEBUG":
@@ -154,11 +154,11 @@ class Run:
             # Python imports a module only once, so each run's has a name of its own.
             module = Path(scratch, f"{Path(scratch).name}.py")
             module.write_text(f"import pytest_bdd\npytest_bdd.scenarios({_COPY!r})\n", encoding="utf-8")
+            copy = "\n".join(_gherkin(self.scenarios, self.matcher))
+            Path(scratch, _COPY).write_text(copy, encoding="utf-8")
             pytest.main(
                 [*_ARGUMENTS, f"--rootdir={scratch}", f"--basetemp={scratch}/tmp", str(module)], [self]
             )
-        if self.refusal:
-            raise self.refusal
         return len(self.finished) == len(self.scenarios)
 
 

@@ -3,17 +3,24 @@
 The functions here read a world for the steps. Those that assert belong inside `world.eventually`.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from adapters.fake_gpu.machine import SimulatedMachine
-from adapters.k8s.api import EVENT, NODE, POD, Api, Json, Kind, dig
+from adapters.fake_gpu.state import SimulatedGpu
+from adapters.k8s.api import EVENT, NODE, POD, Api, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.node_annotations import read_report
+from core.errors import BadInput, Code
 from core.model.checkpoint import ClaimCheckpoint
 from core.model.node_status import GpuReport
+from core.model.quantity import parse_quantity
 from core.model.releases import Release
 from core.model.usage import NodeUsage
+from core.text import some_of
 
 T = TypeVar("T")
 
@@ -52,6 +59,14 @@ class World(Protocol):
     @property
     def hosts(self) -> Sequence[ScenarioHost]: ...
 
+    @property
+    def node_aliases(self) -> Mapping[str, str]:
+        """This has the scenario's name for each node that the cluster may call otherwise."""
+
+    @property
+    def applied(self) -> Sequence[Json]:
+        """These are the manifests that the scenario has applied, in order."""
+
     def namespace_for(self, named: str) -> str:
         """Return the namespace in which a manifest that names this one ends up."""
 
@@ -78,6 +93,12 @@ class World(Protocol):
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:
         """Delete an object without waiting. Unless forced, a pod stays until its node has released it."""
 
+    def delete_applied(self, manifest: Json) -> None:
+        """Delete the object of a manifest of any kind, and with it its pods, without waiting."""
+
+    def owner_of(self, reference: Json) -> Json | None:
+        """Return the reference to the owner of the object that an owner reference names, if it has one."""
+
     def gpus_seen(self, pod: Json, container: str) -> list[str]:
         """Return the UUIDs that `nvidia-smi -L` lists inside a running container."""
 
@@ -103,13 +124,31 @@ class World(Protocol):
         """Let the cluster work until `check` raises nothing, or else raise its last failure."""
 
 
-def only_host(world: World) -> ScenarioHost:
-    assert len(world.hosts) == 1, f"this step needs a scenario of one node, not {len(world.hosts)}"
-    return world.hosts[0]
+def host_of(world: World, node: str | None) -> ScenarioHost:
+    """Return the node that the scenario calls by this name, or else its only node."""
+    hosts = {scenario_name(world, host.name): host for host in world.hosts}
+    assert hosts, "the scenario has no node yet; begin it with `Given a node with the GPUs`"
+    names = some_of(list(hosts))
+    if node is None:
+        assert len(hosts) == 1, f'the scenario has the nodes {names}; end this step with `on node "<name>"`'
+        return world.hosts[0]
+    assert node in hosts, f"the scenario has no node {node}, only {names}"
+    return hosts[node]
 
 
-def reported_gpu(world: World, gpu: str) -> GpuReport:
-    report = read_report(world.api.get(NODE, only_host(world).name))
+def scenario_name(world: World, node: str) -> str:
+    """Return the scenario's name for a node of the cluster."""
+    return world.node_aliases.get(node, node)
+
+
+def simulated_gpu(world: World, node: str | None, index: int | str) -> SimulatedGpu:
+    gpu = host_of(world, node).machine.state().find(str(index))
+    assert gpu, f"the node has no GPU {index}"
+    return gpu
+
+
+def reported_gpu(world: World, node: str | None, gpu: str) -> GpuReport:
+    report = read_report(world.api.get(NODE, host_of(world, node).name))
     gpus = [it for it in (report.gpus if report else ()) if it.index == int(gpu)]
     assert gpus, f"the node reports no GPU {gpu}"
     return gpus[0]
@@ -133,7 +172,22 @@ def running_pod(world: World, name: str) -> Json:
 
 def uuids_seen(world: World, pod_name: str, container: str | None = None) -> list[str]:
     pod = running_pod(world, pod_name)
-    return world.gpus_seen(pod, container or pod["spec"]["containers"][0]["name"])
+    return world.gpus_seen(pod, container_of(pod, container))
+
+
+def container_of(pod: Json, name: str | None) -> str:
+    """Return the name of this container of the pod, or else of its first."""
+    names: list[str] = [
+        it["name"] for it in (*pod["spec"]["containers"], *(pod["spec"].get("initContainers") or ()))
+    ]
+    assert name in (None, *names), f"pod {ref_of(pod).name} has no container {name}, only {in_words(names)}"
+    return name or names[0]
+
+
+def controller_of(body: Json) -> Json | None:
+    """Return the reference to the object's controller, or else to its first owner."""
+    owners: list[Json] = body["metadata"].get("ownerReferences") or []
+    return max(owners, key=lambda it: bool(it.get("controller")), default=None)
 
 
 def products_seen(world: World, pod_name: str, container: str | None = None) -> list[str]:
@@ -145,6 +199,40 @@ def warnings_on(world: World, uid: str) -> list[Json]:
     """Return gpudra's own Warning events about an object."""
     events = world.api.find(EVENT, fields={"involvedObject.uid": uid, "type": "Warning"})
     return [event for event in events if dig(event, "source", "component") == "gpudra"]
+
+
+def require_warning(world: World, uid: str, whose: str, reason: str) -> list[Json]:
+    """Return gpudra's warnings about an object that have this reason, and assert that there is one."""
+    events = warnings_on(world, uid)
+    others = in_words(sorted({event["reason"] for event in events}), "")
+    found = [event for event in events if event["reason"] == reason]
+    assert found, f"{whose} has no warning {reason}" + (others and f", only {others}")
+    return found
+
+
+def require_told(whom: str, text: str, said: str) -> None:
+    assert text in said, f'{whom} is not told "{text}", but ' + (f"this:\n{said}" if said else "nothing")
+
+
+def rows_of(table: list[list[str]], *headings: str) -> list[list[str]]:
+    """Return the rows below the headings, or raise BadInput for a table of another width."""
+    if len(table[0]) != len(headings):
+        cause = f"This step takes a table of {len(headings)} columns, not {len(table[0])}"
+        raise BadInput(Code.BAD_SCENARIO, cause, f"Begin it with | {' | '.join(headings)} |")
+    return table[1:]
+
+
+def bytes_in(quantity: str) -> Fraction:
+    with suppress(ValueError, OverflowError):
+        if math.isfinite(amount := parse_quantity(quantity)):
+            return amount
+    cause = f"{quantity[:60]!r} is not an amount of memory"
+    raise BadInput(Code.BAD_SCENARIO, cause, "Write it like 2Gi or 500M")
+
+
+def in_words(values: Iterable[object], nothing: str = "none") -> str:
+    """Return values as a failure's sentence lists them."""
+    return ", ".join(map(str, values)) or nothing
 
 
 def listed(text: str) -> list[str]:

@@ -11,6 +11,7 @@ from gpudra.views.terminal import hanging, print_json, print_line, print_lines, 
 
 # The agent's image has this module, but not pytest.
 if TYPE_CHECKING:
+    from gpudra.scenarios.catalog import Definition
     from gpudra.scenarios.runner import Result
 
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold yellow"}
@@ -32,21 +33,23 @@ def print_summary(results: Sequence["Result"], planned: int, output: Format) -> 
         print_line(f"{counted(planned, 'scenario')}: {totals}")
 
 
-def print_steps(output: Format) -> None:
-    from gpudra.scenarios.catalog import definitions
-
-    steps = [{"topic": each.topic, "phrase": each.phrase, "meaning": each.meaning} for each in definitions()]
+def print_steps(steps: Sequence["Definition"], output: Format) -> None:
     if output is Format.JSON:
-        print_json({"steps": steps})
+        print_json({"steps": list(map(_step_entry, steps))})
         return
     print_line("<this> is a value, [this] may be left out, and (this|that) is a choice.")
-    for topic, of_topic in groupby(steps, lambda step: step["topic"]):
+    print_line('A step that takes a node may say `node "a"` for `the node`, or end with `on node "a"`.')
+    for topic, of_topic in groupby(steps, lambda step: step.topic):
         print_line()
         print_line(styled(topic, "bold"))
         for step in of_topic:
-            print_line(f"  {step['phrase']}")
-            if step["meaning"]:
-                print_lines(hanging(" " * 6, step["meaning"], "dim"))
+            print_line(f"  {step.phrase}")
+            if step.meaning:
+                print_lines(hanging(" " * 6, step.meaning, "dim"))
+
+
+def _step_entry(step: "Definition") -> dict[str, object]:
+    return {"topic": step.topic, "phrase": step.phrase, "meaning": step.meaning, "takesNode": step.takes_node}
 
 
 def _print_result(result: "Result") -> None:

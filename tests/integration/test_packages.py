@@ -32,6 +32,10 @@ def test_the_dashboard_serves_every_file_of_its_page(installed):
                 assert response.read() == file.read_bytes()
 
 
+def test_the_package_offers_its_types(installed):
+    assert list(installed.parent.glob("lib/*/site-packages/gpudra/py.typed"))
+
+
 def test_a_users_scenarios_run(installed, tmp_path):
     shutil.copytree(REPOSITORY / "examples/scenarios", tmp_path / "mine")
     result = run([installed / "gpudra", "test", "mine"], cwd=tmp_path, env={})

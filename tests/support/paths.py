@@ -4,3 +4,4 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 EXAMPLE_SCENARIOS = REPOSITORY / "examples/scenarios"
+EXAMPLE_STEPS = REPOSITORY / "examples/own-steps"

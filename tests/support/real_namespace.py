@@ -184,6 +184,7 @@ class RealWorld(LiveNamespace):
                 self.api.create(NAMESPACE, {"metadata": {"name": namespace}})
                 self._await_service_account(namespace)
             self.node.apply(list(some), namespace=namespace)
+        self.applied += manifests
 
     def _move(self, manifest):
         metadata, field = manifest["metadata"], "name" if manifest["kind"] == NAMESPACE.name else "namespace"

@@ -99,7 +99,7 @@ class Admission:
         skipped: Counter[str] = Counter()
         known = []
         for document in objects_in(documents):
-            if (kind := _kind_of(document)) and kind not in self._skipped_kinds:
+            if (kind := kind_of(document)) and kind not in self._skipped_kinds:
                 known.append((kind, document))
             else:
                 skipped[qualified_kind(document.data)] += 1
@@ -218,7 +218,7 @@ def objects_in(documents: Iterable[Document]) -> Iterator[Document]:
 def is_built_in(document: Document) -> bool:
     """Return whether admission knows the object's kind, and so will store it or refuse it."""
     try:
-        return _kind_of(document) is not None
+        return kind_of(document) is not None
     except BadInput:
         return True
 
@@ -232,7 +232,7 @@ def containers_in(body: Json) -> Iterator[tuple[FieldPath, Json]]:
                 yield (*path, section, index), container
 
 
-def _kind_of(document: Document) -> Kind | None:
+def kind_of(document: Document) -> Kind | None:
     """Return the document's kind, or None if it is unrelated. Raise BadInput for a wrong kind or version."""
     name, api_version = document.data["kind"], document.data["apiVersion"]
     group, _, version = api_version.rpartition("/")

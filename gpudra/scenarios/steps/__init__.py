@@ -1,18 +1,16 @@
-"""A pytest plugin with every step. It needs a `world` fixture. docs/guides/scenarios.md lists the phrases."""
+"""The built-in steps, with a module for each topic. docs/guides/scenarios.md lists the phrases."""
 
-pytest_plugins = [
-    f"{__name__}.{topic}"
-    for topic in (
-        "nodes",
-        "pods",
-        "claims",
-        "gpus",
-        "explain",
-        "config",
-        "sharing",
-        "layouts",
-        "health",
-        "repair",
-        "usage",
-    )
-]
+TOPICS = (
+    "nodes",
+    "pods",
+    "workloads",
+    "claims",
+    "gpus",
+    "explain",
+    "config",
+    "sharing",
+    "layouts",
+    "health",
+    "repair",
+    "usage",
+)

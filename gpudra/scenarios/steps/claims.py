@@ -7,7 +7,7 @@ from adapters.k8s.codecs.claims import allocated_devices, pods_of
 from core.model.immediate_claim import FINALIZER, IMMEDIATE, MODE_ANNOTATION
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.world import World, listed, warnings_on
+from gpudra.scenarios.world import World, in_words, listed, require_told, warnings_on
 
 _IMMEDIATE_CLAIM = parsers.re(
     r'an immediate claim "(?P<name>[^"]+)" (?:is made )?for (?P<count>\d+) GPUs?'
@@ -44,7 +44,10 @@ def _holds(world: World, name: str, devices: str, unused: str | None) -> None:
 
     def check() -> None:
         claim = world.api.get(CLAIM, name, world.namespace)
-        assert sorted(each.device for each in allocated_devices(claim)) == sorted(listed(devices))
+        held = sorted(each.device for each in allocated_devices(claim))
+        assert held == sorted(listed(devices)), (
+            f"claim {name} holds {in_words(held, 'nothing')}, not {devices}"
+        )
         assert FINALIZER in (claim["metadata"].get("finalizers") or ()), "the controller does not hold it"
         assert not (unused and pods_of(claim)), f"claim {name} is in use by {pods_of(claim)[0]}"
 
@@ -58,7 +61,7 @@ def _is_waiting(world: World, name: str, text: str) -> None:
     def check() -> None:
         claim = world.api.get(CLAIM, name, world.namespace)
         assert dig(claim, "status", "allocation") is None, f"claim {name} is allocated"
-        assert text in _warning_text(world, claim)
+        require_told(f"claim {name}", text, _warning_text(world, claim))
 
     world.eventually(check)
 
@@ -80,7 +83,8 @@ def _template_is_told(world: World, name: str, text: str) -> None:
     """The Events of the ResourceClaimTemplate contain this text."""
 
     def check() -> None:
-        assert text in _warning_text(world, world.api.get(CLAIM_TEMPLATE, name, world.namespace))
+        template = world.api.get(CLAIM_TEMPLATE, name, world.namespace)
+        require_told(f"template {name}", text, _warning_text(world, template))
 
     world.eventually(check)
 

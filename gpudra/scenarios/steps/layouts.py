@@ -11,7 +11,7 @@ from core.model.mig_config import LAYOUT_LABEL, LAYOUT_STATE_LABEL
 from core.model.node_status import LayoutReport
 from gpudra.scenarios.catalog import given, then, when
 from gpudra.scenarios.steps.config import write_config
-from gpudra.scenarios.world import World, only_host
+from gpudra.scenarios.world import World, host_of
 
 
 @pytest.fixture
@@ -40,25 +40,25 @@ def _edit_layouts(layouts_file: Path, docstring: str) -> None:
 
 
 @when(parsers.parse('the node is given the MIG layout "{name}"'))
-def _give_layout(world: World, name: str) -> None:
+def _give_layout(world: World, node: str | None, name: str) -> None:
     """Simulated GPUs only. Sets the label `nvidia.com/mig.config`."""
-    world.request_layout(only_host(world).name, name)
+    world.request_layout(host_of(world, node).name, name)
 
 
 @then(parsers.re(r'the MIG layout is "(?P<state>pending|success|failed)"'))
-def _layout_is(world: World, state: str) -> None:
+def _layout_is(world: World, node: str | None, state: str) -> None:
     """The label `nvidia.com/mig.config.state` says so, of the layout that the node has been given last."""
-    world.eventually(lambda: _layout_in_state(world, state))
+    world.eventually(lambda: _layout_in_state(world, node, state))
 
 
 @then(
     parsers.re(r'the MIG layout is "(?P<state>pending|failed)" with "(?P<code>\w+)"(?: that "(?P<text>.+)")?')
 )
-def _layout_is_because(world: World, state: str, code: str, text: str | None) -> None:
+def _layout_is_because(world: World, node: str | None, state: str, code: str, text: str | None) -> None:
     """`gpudra status` gives this code as the reason for that state, with this text in its message."""
 
     def check() -> None:
-        problem = _layout_in_state(world, state).problem
+        problem = _layout_in_state(world, node, state).problem
         assert problem, "the node gives no reason"
         is_so = problem.code == code and (text or "") in problem.message
         assert is_so, f"the reason is {problem}"
@@ -67,11 +67,11 @@ def _layout_is_because(world: World, state: str, code: str, text: str | None) ->
 
 
 @then(parsers.re(r"GPU (?P<gpu>\d+) has MIG (?P<mode>on|off)"))
-def _has_mig_mode(world: World, gpu: str, mode: str) -> None:
+def _has_mig_mode(world: World, node: str | None, gpu: str, mode: str) -> None:
     """Simulated GPUs only. Reads the mode that is in effect, and not one that awaits a reset."""
 
     def check() -> None:
-        found = "on" if only_host(world).machine.state().named(gpu).mig_enabled else "off"
+        found = "on" if host_of(world, node).machine.state().named(gpu).mig_enabled else "off"
         assert found == mode, f"MIG is {found}"
 
     world.eventually(check)
@@ -82,13 +82,13 @@ def _declare(world: World, file: Path | None) -> None:
     world.declare_layouts(file)
 
 
-def _layout_in_state(world: World, state: str) -> LayoutReport:
-    node = world.api.get(NODE, only_host(world).name)
-    labels, report = node["metadata"]["labels"], read_report(node)
+def _layout_in_state(world: World, node: str | None, state: str) -> LayoutReport:
+    body = world.api.get(NODE, host_of(world, node).name)
+    labels, report = body["metadata"]["labels"], read_report(body)
     layout = report.layout if report else None
     assert layout, "the node's agent follows no MIG layout"
     assert layout.name == labels.get(LAYOUT_LABEL), f"the agent still follows {layout.name}"
     found = labels.get(LAYOUT_STATE_LABEL)
     is_so = found == layout.state == state
-    assert is_so, f"it is {found}" + (f": {layout.problem}" if layout.problem else "")
+    assert is_so, f"it is {found or 'not labelled'}" + (f": {layout.problem}" if layout.problem else "")
     return layout

@@ -2,10 +2,10 @@
 
 from pytest_bdd import parsers
 
-from adapters.k8s.api import SLICE, ref_of
+from adapters.k8s.api import NODE, SLICE, ref_of
 from adapters.k8s.memory.control_plane import parse_version
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.world import World, listed, only_host, warnings_on
+from gpudra.scenarios.world import World, host_of, in_words, listed, require_warning, rows_of
 
 
 @given(parsers.parse('a cluster of Kubernetes "{version}"'))
@@ -23,71 +23,75 @@ def _a_node(world: World, spec: str, strict: str | None) -> None:
 @given("the nodes:")
 def _the_nodes(world: World, datatable: list[list[str]]) -> None:
     """Takes a table of `name` and `GPUs`."""
-    for name, spec in datatable[1:]:
+    for name, spec in rows_of(datatable, "name", "GPUs"):
         world.add_node(name, spec)
 
 
 @when("the agent is killed")
-def _kill_agent(world: World) -> None:
+def _kill_agent(world: World, node: str | None) -> None:
     """Embedded only. The agent gets no chance to clean up."""
-    only_host(world).kill_agent()
+    host_of(world, node).kill_agent()
 
 
 @when("the agent starts")
-def _start_agent(world: World) -> None:
+def _start_agent(world: World, node: str | None) -> None:
     """Embedded only. Use it after a kill or a reboot."""
-    only_host(world).start_agent()
+    host_of(world, node).start_agent()
 
 
 @when("the kubelet restarts")
-def _restart_kubelet(world: World) -> None:
+def _restart_kubelet(world: World, node: str | None) -> None:
     """Embedded only. Pods go on running."""
-    only_host(world).restart_kubelet()
+    host_of(world, node).restart_kubelet()
 
 
 @when("the node reboots")
-def _reboot(world: World) -> None:
+def _reboot(world: World, node: str | None) -> None:
     """Embedded only. The agent stays down until a step starts it."""
-    only_host(world).reboot()
+    host_of(world, node).reboot()
+
+
+@when(parsers.re("the node is (?P<order>cordoned|uncordoned)"))
+def _cordon(world: World, node: str | None, order: str) -> None:
+    """Embedded only. Acts like `kubectl cordon` or `uncordon`."""
+    world.api.patch(NODE, host_of(world, node).name, "", {"spec": {"unschedulable": order == "cordoned"}})
 
 
 @when("the node's ResourceSlices are deleted")
-def _delete_slices(world: World) -> None:
+def _delete_slices(world: World, node: str | None) -> None:
     """Simulated GPUs only."""
-    for body in world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name}):
+    for body in world.api.find(SLICE, fields={"spec.nodeName": host_of(world, node).name}):
         world.api.delete(SLICE, ref_of(body).name)
 
 
 @then(parsers.re(r"the node offers (?P<count>\d+) (?:GPU|device)s?"), converters={"count": int})
-def _offers(world: World, count: int) -> None:
+def _offers(world: World, node: str | None, count: int) -> None:
     """Counts the devices in its ResourceSlices, held or free, but not those with a taint."""
 
     def check() -> None:
-        slices = world.api.find(SLICE, fields={"spec.nodeName": only_host(world).name})
+        slices = world.api.find(SLICE, fields={"spec.nodeName": host_of(world, node).name})
         assert slices, "the node publishes no ResourceSlice"
         devices = [device for body in slices for device in body["spec"].get("devices") or ()]
         names = [device["name"] for device in devices if not device.get("basic", device).get("taints")]
-        assert len(names) == count, f"the node offers {names}"
+        assert len(names) == count, f"the node offers {len(names)}, not {count}: {in_words(names)}"
 
     world.eventually(check)
 
 
 @then(parsers.parse('the node has a warning "{reason}"'))
-def _node_warned(world: World, reason: str) -> None:
+def _node_warned(world: World, node: str | None, reason: str) -> None:
     """The node has a Warning event from gpudra, with this code as its reason."""
-
-    def check() -> None:
-        assert reason in [event["reason"] for event in warnings_on(world, only_host(world).name)]
-
-    world.eventually(check)
+    world.eventually(lambda: require_warning(world, host_of(world, node).name, "the node", reason))
 
 
 @then(parsers.re(r'the node has records (?:of no pod|only of the pods? "(?P<pods>[^"]+)")'))
-def _checkpoints(world: World, pods: str | None) -> None:
+def _checkpoints(world: World, node: str | None, pods: str | None) -> None:
     """Embedded only. The agent has checkpoints for the claims of exactly these pods."""
 
     def check() -> None:
-        checkpoints = only_host(world).checkpoints()
-        assert sorted(it.pods[0].name for it in checkpoints) == sorted(listed(pods) if pods else [])
+        checkpoints = host_of(world, node).checkpoints()
+        found = sorted(it.pods[0].name if it.pods else "a claim with no pod" for it in checkpoints)
+        expected = sorted(listed(pods) if pods else [])
+        assert found == expected, f"the node has records of {in_words(found, 'no pod')}"
 
     world.eventually(check)

@@ -6,13 +6,18 @@ import pytest
 from pytest_bdd import parsers
 from pytest_bdd.parser import Feature
 
-from adapters.files.kustomize import without_kustomizations
-from adapters.files.reader import read_all
-from adapters.files.yaml import parse_documents
 from adapters.k8s.api import POD, ref_of
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.world import World, condition, listed, running_pod, warnings_on
+from gpudra.scenarios.world import (
+    World,
+    condition,
+    listed,
+    require_told,
+    require_warning,
+    running_pod,
+    warnings_on,
+)
 
 _FEATURE_FILE = pytest.StashKey[str]()
 _GPUS = r'(?P<count>\d+) GPUs?(?: with the time slice "(?P<time_slice>[^"]+)")?(?: where "(?P<selector>.+)")?'
@@ -43,14 +48,13 @@ def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
 @when("I apply:")
 def _apply_text(world: World, docstring: str) -> None:
     """Applies the manifests that follow between triple quotes."""
-    world.apply([it.data for it in parse_documents(docstring, "the scenario's manifest", repeated_keys=[])])
+    world.apply(manifests.read_manifests(docstring))
 
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_directory: Path) -> None:
     """Applies a manifest or a directory of them. The path is relative to the feature file."""
-    documents = list(read_all([feature_directory / path], repeated_keys=[]))
-    world.apply([document.data for document in without_kustomizations(documents)])
+    world.apply(manifests.read_manifests(feature_directory / path))
 
 
 def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature) -> None:
@@ -103,8 +107,8 @@ def _cannot_start(world: World, name: str, text: str) -> None:
 
     def check() -> None:
         pod = world.api.get(POD, name, world.namespace)
-        assert text in world.why_waiting(pod)
-        assert condition(pod, "Ready") != "True"
+        assert condition(pod, "Ready") != "True", f"pod {name} is running"
+        require_told(f"pod {name}", text, world.why_waiting(pod))
 
     world.eventually(check)
 
@@ -115,7 +119,7 @@ def _is_warned(world: World, name: str, reason: str) -> None:
 
     def check() -> None:
         uid = ref_of(world.api.get(POD, name, world.namespace)).uid
-        assert reason in [event["reason"] for event in warnings_on(world, uid)]
+        require_warning(world, uid, f"pod {name}", reason)
 
     world.eventually(check)
 
@@ -123,4 +127,5 @@ def _is_warned(world: World, name: str, reason: str) -> None:
 @then(parsers.parse('pod "{name}" has no warning'))
 def _is_not_warned(world: World, name: str) -> None:
     """The pod is running, and has no Warning event from gpudra."""
-    assert warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid) == []
+    events = warnings_on(world, ref_of(world.eventually(lambda: running_pod(world, name))).uid)
+    assert not events, f"pod {name} has the warning {events[0]['reason']}: {events[0]['message']}"

@@ -10,7 +10,7 @@ from core.model.claim import ConfigKind
 from core.model.quantity import MEBIBYTE, parse_quantity
 from gpudra.scenarios import manifests
 from gpudra.scenarios.catalog import given, then, when
-from gpudra.scenarios.world import World, listed, only_host, running_pod, uuids_seen
+from gpudra.scenarios.world import World, bytes_in, host_of, in_words, listed, running_pod, uuids_seen
 
 _POD = r'a pod "(?P<name>[^"]+)" claims'
 _LIMITS = r'(?: with (?P<threads>\d+)% of the threads)?(?: limited to "(?P<memory>[^"]+)")?'
@@ -73,9 +73,9 @@ def _end_pods(world: World, names: str) -> None:
 
 @given(_BY_HAND)
 @when(_BY_HAND)
-def _partition_by_hand(world: World, index: str, profiles: str | None) -> None:
+def _partition_by_hand(world: World, node: str | None, index: str, profiles: str | None) -> None:
     """Embedded only. Switches MIG on, and keeps each partition whose profile is still listed."""
-    only_host(world).machine.partition(index, listed(profiles) if profiles else [])
+    host_of(world, node).machine.partition(index, listed(profiles) if profiles else [])
 
 
 @then(parsers.re(r'the containers? of pod "(?P<name>[^"]+)" sees? the partitions? "(?P<profiles>[^"]+)"'))
@@ -88,8 +88,9 @@ def _sees_partitions(world: World, name: str, profiles: str) -> None:
         gpus = (gpu for host in world.hosts for gpu in host.machine.state().gpus)
         existing = {instance.uuid: instance.profile for gpu in gpus for instance in gpu.mig_instances}
         profiles_seen = [[existing.get(uuid, uuid) for uuid in uuids] for uuids in seen]
-        assert profiles_seen == [[profile] for profile in listed(profiles)]
-        assert len({uuid for (uuid,) in seen}) == len(seen), f"two containers have one partition: {seen}"
+        told = in_words(" and ".join(each) or "nothing" for each in profiles_seen)
+        assert profiles_seen == [[it] for it in listed(profiles)], f"pod {name} sees {told}, not {profiles}"
+        assert len({uuid for (uuid,) in seen}) == len(seen), f"two containers of pod {name} see one partition"
 
     world.eventually(check)
 
@@ -97,11 +98,13 @@ def _sees_partitions(world: World, name: str, profiles: str) -> None:
 @then(parsers.re(rf'pod "(?P<name>[^"]+)" runs under MPS{_LIMITS}'))
 def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | None) -> None:
     """Reads the pod's variables and daemon, which rounds down to GiB. A limit left out must be absent."""
-    expected = float(threads or 100), parse_quantity(memory or "0")
+    expected = float(threads or 100), bytes_in(memory or "0")
 
     def check() -> None:
         found = _mps_limits(world, running_pod(world, name))
-        assert found == expected, f"it has {found[0]:g}% of the threads, and {found[1] / MEBIBYTE} MiB"
+        assert found == expected, (
+            f"it has {found[0]:g}% of the threads, and {float(found[1] / MEBIBYTE):.12g} MiB"
+        )
 
     world.eventually(check)
 
@@ -109,23 +112,30 @@ def _runs_under_mps(world: World, name: str, threads: str | None, memory: str | 
 @then(
     parsers.re(r'(?:one GPU|GPU (?P<index>\d+)) has (?:no partitions|the partitions? "(?P<profiles>[^"]+)")')
 )
-def _has_partitions(world: World, index: str | None, profiles: str | None) -> None:
+def _has_partitions(world: World, node: str | None, index: str | None, profiles: str | None) -> None:
     """Simulated GPUs only. Reads the GPU itself. The profiles may be in any order."""
 
     def check() -> None:
-        gpus = [_gpu(world, index)] if index else only_host(world).machine.state().gpus
+        gpus = [_gpu(world, node, index)] if index else host_of(world, node).machine.state().gpus
         found = [sorted(instance.profile for instance in gpu.mig_instances) for gpu in gpus]
-        assert found.count(sorted(listed(profiles) if profiles else [])) == 1, f"found {found}"
+        told = (
+            f"GPU {gpu.hardware.index} has {in_words(it, 'no partitions')}"
+            for gpu, it in zip(gpus, found, strict=True)
+        )
+        assert found.count(sorted(listed(profiles) if profiles else [])) == 1, (
+            "; ".join(told) or "the node has no GPU"
+        )
 
     world.eventually(check)
 
 
 @then(parsers.parse('GPU {index} has the compute mode "{mode}"'))
-def _has_compute_mode(world: World, index: str, mode: str) -> None:
+def _has_compute_mode(world: World, node: str | None, index: str, mode: str) -> None:
     """Simulated GPUs only. The mode is `Default` or `ExclusiveProcess`."""
 
     def check() -> None:
-        assert _gpu(world, index).settings.compute_mode.value == mode
+        found = _gpu(world, node, index).settings.compute_mode.value
+        assert found == mode, f"GPU {index} has the compute mode {found}, not {mode}"
 
     world.eventually(check)
 
@@ -135,9 +145,12 @@ def _as_it_began(world: World) -> None:
     """Embedded only. Each GPU has the settings and partitions of its SPEC, and no MPS daemon is left."""
 
     def check() -> None:
-        for gpu in (gpu for host in world.hosts for gpu in host.machine.state().gpus):
-            assert _configuration(gpu) == _configuration(SimulatedGpu.installed(gpu.hardware))
-        assert not world.mps_daemons()
+        for host in world.hosts:
+            for gpu in host.machine.state().gpus:
+                now, before = _configuration(gpu), _configuration(SimulatedGpu.installed(gpu.hardware))
+                changed = in_words((what for what in now if now[what] != before[what]), "")
+                assert not changed, f"GPU {gpu.hardware.index} of {host.name} differs in its {changed}"
+        assert not (daemons := world.mps_daemons()), f"an MPS daemon is left: {in_words(daemons)}"
 
     world.eventually(check)
 
@@ -170,9 +183,10 @@ def _mps_limits(world: World, pod: Json) -> tuple[float, Fraction]:
     )
 
 
-def _gpu(world: World, index: str) -> SimulatedGpu:
-    return only_host(world).machine.state().named(index)
+def _gpu(world: World, node: str | None, index: str) -> SimulatedGpu:
+    return host_of(world, node).machine.state().named(index)
 
 
-def _configuration(gpu: SimulatedGpu) -> tuple[object, ...]:
-    return gpu.hardware.index, gpu.settings, gpu.mig_enabled, gpu.mig_switch_pending, gpu.mig_instances
+def _configuration(gpu: SimulatedGpu) -> dict[str, object]:
+    mode = gpu.mig_enabled, gpu.mig_switch_pending
+    return {"settings": gpu.settings, "MIG mode": mode, "partitions": gpu.mig_instances}

@@ -11,15 +11,14 @@ from pytest_bdd.parser import Scenario
 
 from adapters.k8s.api import NODE, POD, ref_of
 from adapters.k8s.codecs.node_annotations import read_report
-from core.errors import BadInput, Code
 from core.model.node_status import NamespacedName
-from core.model.quantity import MEBIBYTE, parse_quantity
+from core.model.quantity import MEBIBYTE
 from core.model.sample import GpuSample, is_throttled
 from core.model.usage import ContainerUsage, GpuUsageReport
 from core.node.usage.fake_load import FAKE_LOAD_ANNOTATION
 from gpudra.scenarios.catalog import definitions, then, when
 from gpudra.scenarios.live_world import refused
-from gpudra.scenarios.world import World, only_host, running_pod
+from gpudra.scenarios.world import World, bytes_in, host_of, running_pod
 
 _GPU = r"GPU (?P<gpu>\d+)"
 _POD = r'pod "(?P<pod>[^"]+)"'
@@ -53,15 +52,15 @@ def _remove_load(world: World, pod: str) -> None:
 
 
 @when(parsers.re(f"{_GPU} is heated to {_CELSIUS}"))
-def _heat(world: World, gpu: str, celsius: str) -> None:
+def _heat(world: World, node: str | None, gpu: str, celsius: str) -> None:
     """Simulated GPUs only. The GPU has this temperature whatever its load, until the step `is mended`."""
-    only_host(world).machine.heat(gpu, int(celsius))
+    host_of(world, node).machine.heat(gpu, int(celsius))
 
 
 @then(parsers.re(rf"{_USER} (?P<verb>uses|holds) {_MEMORY} of GPU memory"))
 def _memory(world: World, container: str | None, pod: str, verb: str, bound: str | None, memory: str) -> None:
     """Adds up its devices, to the nearest MiB. It holds its memory limit, or else its part of the device."""
-    expected = _mebibytes(memory)
+    expected = float(bytes_in(memory) / MEBIBYTE)
 
     def check() -> None:
         rows = _rows(world, pod, container)
@@ -129,11 +128,11 @@ def _idle(world: World, pod: str, less: str | None, count: str, unit: str) -> No
 
 
 @then(parsers.re(rf"{_GPU} is {_PERCENT} busy"))
-def _busy(world: World, gpu: str, bound: str | None, percent: str) -> None:
+def _busy(world: World, node: str | None, gpu: str, bound: str | None, percent: str) -> None:
     """To the nearest percent. In MIG mode, only Hopper and later GPUs tell this."""
 
     def check() -> None:
-        report = _gpu(world, gpu)
+        report = _gpu(world, node, gpu)
         found = _measured(report, report.devices[0].utilization_percent, "its utilization")
         _compare(found, bound, int(percent), "it is {}% busy")
 
@@ -141,12 +140,12 @@ def _busy(world: World, gpu: str, bound: str | None, percent: str) -> None:
 
 
 @then(parsers.re(rf"{_GPU} has {_MEMORY} of memory in use"))
-def _memory_in_use(world: World, gpu: str, bound: str | None, memory: str) -> None:
+def _memory_in_use(world: World, node: str | None, gpu: str, bound: str | None, memory: str) -> None:
     """To the nearest MiB, with its partitions."""
-    expected = _mebibytes(memory)
+    expected = float(bytes_in(memory) / MEBIBYTE)
 
     def check() -> None:
-        report = _gpu(world, gpu)
+        report = _gpu(world, node, gpu)
         found = _measured(report, report.devices[0].memory_bytes, "its memory")
         _compare(found / MEBIBYTE, bound, expected, "it has {} MiB in use")
 
@@ -154,11 +153,11 @@ def _memory_in_use(world: World, gpu: str, bound: str | None, memory: str) -> No
 
 
 @then(parsers.re(rf"{_GPU} is (?P<side>hotter|cooler) than {_CELSIUS}"))
-def _temperature(world: World, gpu: str, side: str, celsius: str) -> None:
+def _temperature(world: World, node: str | None, gpu: str, side: str, celsius: str) -> None:
     """A simulated GPU goes from 32 °C when idle to 74 °C when fully busy."""
 
     def check() -> None:
-        report = _gpu(world, gpu)
+        report = _gpu(world, node, gpu)
         found = _known(report, _sample(report).temperature_celsius, "its temperature")
         _compare(found, "more" if side == "hotter" else "less", int(celsius), "it is at {} °C")
 
@@ -166,22 +165,22 @@ def _temperature(world: World, gpu: str, side: str, celsius: str) -> None:
 
 
 @then(parsers.re(rf"{_GPU} draws {_BOUND}(?P<watts>\d+) W"))
-def _power(world: World, gpu: str, bound: str | None, watts: str) -> None:
+def _power(world: World, node: str | None, gpu: str, bound: str | None, watts: str) -> None:
     """To the nearest watt."""
 
     def check() -> None:
-        report = _gpu(world, gpu)
+        report = _gpu(world, node, gpu)
         _compare(_known(report, _sample(report).power_watts, "its power"), bound, int(watts), "it draws {} W")
 
     world.eventually(check)
 
 
 @then(parsers.re(rf"{_GPU} is (?P<negated>not )?throttling"))
-def _throttling(world: World, gpu: str, negated: str | None) -> None:
+def _throttling(world: World, node: str | None, gpu: str, negated: str | None) -> None:
     """Heat or a hardware signal slows it down. Its power cap does not count, since full load reaches that."""
 
     def check() -> None:
-        report = _gpu(world, gpu)
+        report = _gpu(world, node, gpu)
         reasons = _sample(report).throttling
         assert reasons is not None, f"{report.name} does not tell whether it is throttling"
         is_throttling = is_throttled(reasons)
@@ -191,11 +190,11 @@ def _throttling(world: World, gpu: str, negated: str | None) -> None:
 
 
 @then(parsers.re(rf"the use of {_GPU} is not known"))
-def _no_sample(world: World, gpu: str) -> None:
+def _no_sample(world: World, node: str | None, gpu: str) -> None:
     """The agent answers, and has no sample of the GPU, as when it is withdrawn."""
 
     def check() -> None:
-        assert not _gpu(world, gpu).sample, "the agent has a sample of it"
+        assert not _gpu(world, node, gpu).sample, "the agent has a sample of it"
 
     world.eventually(check)
 
@@ -220,8 +219,8 @@ def _rows(world: World, name: str, container: str | None = None) -> _Rows:
     return own
 
 
-def _gpu(world: World, index: str) -> GpuUsageReport:
-    gpus = [gpu for gpu in world.usage(only_host(world).name).gpus if gpu.index == int(index)]
+def _gpu(world: World, node: str | None, index: str) -> GpuUsageReport:
+    gpus = [gpu for gpu in world.usage(host_of(world, node).name).gpus if gpu.index == int(index)]
     assert gpus, f"the agent reports no GPU {index}"
     return gpus[0]
 
@@ -247,14 +246,6 @@ def _compare(found: float, bound: str | None, expected: float, complaint: str) -
     by_bound = {"more": found > expected, "less": found < expected, None: round(found) == round(expected)}
     is_as_expected = by_bound[bound]
     assert is_as_expected, complaint.format(f"{round(found, 2):.12g}")
-
-
-def _mebibytes(quantity: str) -> float:
-    try:
-        return float(parse_quantity(quantity) / MEBIBYTE)
-    except (ValueError, OverflowError):
-        cause = f"{quantity[:60]!r} is not an amount of memory"
-        raise BadInput(Code.BAD_SCENARIO, cause, "Write it like 2Gi or 500M") from None
 
 
 def _listed(names: Iterable[str]) -> str:

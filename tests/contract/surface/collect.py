@@ -30,6 +30,6 @@ def collect():
         "metrics": metrics,
         "names": [*declared.names(), *served],
         "published": published,
-        "steps": from_files["steps"],
+        "steps": [*from_files["steps"], *declared.python_api()],
     }
     return {name: sorted(set(lines)) for name, lines in parts.items()}

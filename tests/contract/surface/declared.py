@@ -1,5 +1,7 @@
 """The parts of the public surface that are declared, and can be read without running anything."""
 
+import dataclasses
+import inspect
 import json
 import re
 
@@ -11,7 +13,9 @@ from adapters.fake_gpu.models import MODELS
 from adapters.fake_gpu.mps import MpsFault
 from adapters.files.config.schema import ConfigFile
 from core.errors import Code
+from gpudra import steps
 from gpudra.cli import app
+from gpudra.scenarios.user_steps import RESERVED_FIXTURES
 from tests.support.paths import REPOSITORY
 
 from .keys import schema_lines
@@ -68,6 +72,24 @@ def simulation_words():
     yield from (f"fake-gpu fail {it.value}" for it in Call)
     yield from (f"fake-gpu fail --as {it.value}" for it in Failure)
     yield from (f"fake-gpu mps fault {it.value}" for it in MpsFault)
+
+
+def python_api():
+    """Yield each name, field and signature of `gpudra.steps`, and the fixtures that a user may not define."""
+    yield from (f"python reserved fixture {name}" for name in RESERVED_FIXTURES)
+    for name in steps.__all__:
+        offered = getattr(steps, name)
+        yield f"python {name}"
+        for field in dataclasses.fields(offered) if dataclasses.is_dataclass(offered) else ():
+            yield f"python {name}.{field.name}: {_unqualified(inspect.formatannotation(field.type))}"
+        for word, method in inspect.getmembers(offered, inspect.isfunction):
+            if not word.startswith("_"):
+                yield f"python {name}.{word}{_unqualified(str(inspect.signature(method)))}"
+
+
+def _unqualified(annotations):
+    """Drop the modules of types, which differ between Python's releases."""
+    return re.sub(r"(?:\w+\.)+(?=\w)", "", annotations)
 
 
 def codes():

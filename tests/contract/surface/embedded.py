@@ -73,7 +73,10 @@ def run_file_commands(runs):
     for tag in "good", "bad", "broken":
         runs.report("test", INPUTS / "scenarios.feature", "--tag", tag, when=f"with a {tag} scenario")
     steps = runs.report("test", "--list-steps", when="listing the steps")["steps"]
-    return {"steps": [it["phrase"] for it in steps], "inputs": [*_custom_gpus(runs), *_parameters(runs)]}
+    phrases = [it["phrase"] for it in steps] + [
+        f"{it['phrase']} takes a node" for it in steps if it["takesNode"]
+    ]
+    return {"steps": phrases, "inputs": [*_custom_gpus(runs), *_parameters(runs)]}
 
 
 def _replay(runs):

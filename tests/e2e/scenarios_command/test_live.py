@@ -15,7 +15,7 @@ from core.model.node_status import GpuReport, NodeReport, Readiness
 from tests.support.cluster import BUSYBOX_IMAGE, CLUSTERS, Node, wait_for
 from tests.support.cluster.chart import install_chart
 from tests.support.cluster.fixtures import require_node
-from tests.support.paths import EXAMPLE_SCENARIOS
+from tests.support.paths import EXAMPLE_SCENARIOS, EXAMPLE_STEPS
 from tests.support.real_namespace import GPUDRA
 
 OWN_CLASS = """\
@@ -50,8 +50,9 @@ def leftovers(api):
 @pytest.mark.cluster
 def test_the_example_runs_and_leaves_nothing(real, gpudra):
     real.add_node("node-1", "p4,t4:2")
-    result = gpudra("test", EXAMPLE_SCENARIOS, "--skip-tag=faults", *on(real.node))
-    assert (result.status, outcomes(result)) == (0, [("passed", None)])
+    own_steps = EXAMPLE_STEPS, "--steps", EXAMPLE_STEPS / "team_steps.py"
+    result = gpudra("test", EXAMPLE_SCENARIOS, *own_steps, "--skip-tag=faults", *on(real.node))
+    assert (result.status, outcomes(result)) == (0, [("passed", None)] * 2)
     assert leftovers(real.api) == []
 
     scenarios = [
@@ -62,7 +63,7 @@ def test_the_example_runs_and_leaves_nothing(real, gpudra):
     result = gpudra("test", feature("p4,t4:2", *scenarios), "--timeout=1", *on(real.node))
     failed, reboot, lose = outcomes(result)
     assert (result.status, failed[0], reboot[0], lose[0]) == (1, "failed", "error", "error")
-    assert "the node offers ['gpu-0', 'gpu-1', 'gpu-2']" in failed[1]
+    assert "the node offers 3, not 4: gpu-0, gpu-1, gpu-2" in failed[1]
     assert "StepRefused: This step (reboot)" in reboot[1]
     assert "works through the agent's pod, and node-1 has none" in lose[1]
     assert "mine" not in [ref_of(body).name for body in real.api.find(DEVICE_CLASS)]
