@@ -77,3 +77,26 @@ Feature: Workloads, and faults on one node of several
       When workload "serve" is deleted
       Then 0 pods run
       And 0 pods wait
+
+    Scenario: A StatefulSet's pod comes back under its own name
+      When I apply:
+        """
+        apiVersion: apps/v1
+        kind: StatefulSet
+        metadata: {name: db}
+        spec:
+          replicas: 2
+          serviceName: db
+          selector: {matchLabels: {app: db}}
+          template:
+            metadata: {labels: {app: db}}
+            spec:
+              containers:
+              - {name: main, image: db, resources: {limits: {nvidia.com/gpu: 1}}}
+        """
+      And pod "db-0" is deleted
+      Then pod "db-0" is running
+      And all pods run
+      When workload "db" is scaled to 1 replica
+      Then pod "db-1" is gone
+      And pod "db-0" is running

@@ -90,6 +90,8 @@ class Controllers:
         """Create the workload's missing pods, and return its surplus ones."""
         live, wanted = [pod for pod in pods if not has_failed(pod)], wanted_pods(workload)
         self._add_pods(workload, wanted - max(len(live), len(pods) - _MAX_REPLACEMENTS))
+        if workload["kind"] == "StatefulSet":  # Its highest ordinals go first, however old they are.
+            live.sort(key=lambda pod: (len(ref_of(pod).name), ref_of(pod).name))
         return live[wanted:]
 
     def _scale_daemon_set(self, node_infos: list[NodeInfo], daemon_set: Json, pods: list[Json]) -> list[Json]:
@@ -105,12 +107,13 @@ class Controllers:
         if count <= 0:
             return
         ref, template, number = ref_of(workload), labelled_template(workload), 0
-        for _ in range(count):
-            while self._store.lookup(POD, f"{ref.name}-{number}", ref.namespace):
-                number += 1
-            self._store.create(
-                POD, _from_template(POD.name, "v1", template, f"{ref.name}-{number}", workload)
-            )
+        while count:
+            name, number = f"{ref.name}-{number}", number + 1
+            if not (pod := self._store.lookup(POD, name, ref.namespace)):
+                self._store.create(POD, _from_template(POD.name, "v1", template, name, workload))
+                count -= 1
+            elif workload["kind"] == "StatefulSet" and is_terminating(pod):
+                count -= 1  # Its replacement waits for its name.
 
     def _make_claims(self, pod: Json) -> None:
         ref, made, known = ref_of(pod), [], claim_names(pod)
