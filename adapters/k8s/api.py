@@ -33,6 +33,9 @@ class Kind:
     plural: str
     namespaced: bool = True
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # The API server in memory looks a kind up several times in each call.
+
 
 NAMESPACE = Kind("Namespace", "", "namespaces", namespaced=False)
 NODE = Kind("Node", "", "nodes", namespaced=False)
@@ -140,7 +143,9 @@ def ref_of(body: Json) -> ObjectRef:
 def dig(body: Any, *path: str) -> Any:
     """Return a nested field, or None if it or any of its parents is absent."""
     for name in path:
-        body = body.get(name) if isinstance(body, dict) else None
+        if not isinstance(body, dict):
+            return None
+        body = body.get(name)
     return body
 
 

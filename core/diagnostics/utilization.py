@@ -12,6 +12,7 @@ from core.planning.shortfall.slots import is_shared_by_memory, memory_taken, rep
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.allocator.budget import GIVEN_UP
 from core.scheduling.allocator.counters import AllocatedState, DeviceUse
+from core.scheduling.filter.node_classes import NodeClasses
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
 from core.scheduling.filter.resource_reasons import gpu_resources
@@ -44,21 +45,22 @@ class ResourceUtilization:
 def fleet_utilization(
     node_infos: Iterable[NodeInfo], pods: Iterable[PodRequirements], node_filter: NodeFilter
 ) -> list[ResourceUtilization]:
-    shapes = {
-        each for each in pods if (each.claim_specs or each.resources) and not named_nodes(each.affinity)
-    }
+    nodes = {it.name: it for it in node_infos}
+    classes = NodeClasses(node_filter, nodes)
+    asking = (it for it in pods if (it.claim_specs or it.resources) and not named_nodes(it.affinity))
+    shapes = set(map(classes.relevant, asking))
     sums: dict[tuple[ServingApi, str], ResourceUtilization] = {}
-    for node_info in node_infos:
+    for node_info in nodes.values():
         for use in (*_gpus(node_info, node_filter.usage), *_plugin_resources(node_info)):
             free = max(use.total - use.used, 0)
-            stranded = free if free and shapes and not _wanted(use, node_info, shapes, node_filter) else 0
+            is_stranded = free and shapes and not _wanted(use, node_info, shapes, node_filter, classes)
             so_far = sums.get((use.api, use.offer)) or ResourceUtilization(use.offer, use.api, 0, 0)
             sums[use.api, use.offer] = ResourceUtilization(
                 use.offer,
                 use.api,
                 total=so_far.total + use.total,
                 used=so_far.used + use.used,
-                stranded=so_far.stranded + stranded,
+                stranded=so_far.stranded + (free if is_stranded else 0),
                 shared_memory_bytes=so_far.shared_memory_bytes + use.shared_memory_bytes,
                 free_memory_bytes=so_far.free_memory_bytes + use.free_memory_bytes,
                 memory_bytes=so_far.memory_bytes + use.memory_bytes,
@@ -145,6 +147,7 @@ def _wanted(
     node_info: NodeInfo,
     shapes: Collection[PodRequirements],
     node_filter: NodeFilter,
+    classes: NodeClasses,
 ) -> bool:
     """Return whether one more of some pod could use this on the node. A search that was given up counts."""
     for requirements in shapes:
@@ -152,8 +155,8 @@ def _wanted(
         asks_for_it = claims if use.api is ServingApi.DRA else use.offer in dict(requirements.resources)
         if asks_for_it:
             try:
-                outcome = node_filter.on_node(requirements, node_info)
-                if isinstance(outcome, Allocation) or outcome.problem.code in GIVEN_UP:
+                outcome = classes.on_node(requirements, node_info.name)
+                if isinstance(outcome, Allocation) or (outcome and outcome.problem.code in GIVEN_UP):
                     return True
             except Refusal as refusal:
                 if refusal.problem.code in GIVEN_UP:

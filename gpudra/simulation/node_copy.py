@@ -11,6 +11,7 @@ from adapters.k8s.api import CLAIM, NODE, POD, SLICE, Json
 from adapters.k8s.codecs.claims import decode_claim
 from adapters.k8s.codecs.node_annotations import report_annotations
 from adapters.k8s.codecs.pod_specs import decode_pod_spec
+from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.control_plane import stored
 from core.errors import GpudraError
 from core.model.claim import Claim, ObjectRef, PreparedDevice
@@ -22,7 +23,7 @@ from core.node.status import pods_holding
 from core.ports.cluster import ContainerSpec
 from gpudra.node_agent.services import NodeServices
 from gpudra.simulation.node import EmbeddedNode, InstalledGpu
-from gpudra.simulation.original import UUID, OriginalNode
+from gpudra.simulation.original import UUID, OriginalNode, with_report
 
 _NO_CDI_ID = ""
 _UNKNOWN_VALUE = "\0"
@@ -179,8 +180,9 @@ class CopyableNode(EmbeddedNode):
         held = self.pod_devices() if self._allocations else ()
         if held != self._reported and (report := self._original.report(self._uuids)):
             gpus = tuple(replace(gpu, pods=pods_holding(gpu.uuid, held)) for gpu in report.gpus)
-            annotations = report_annotations(replace(report, gpus=gpus))
-            self._cluster.api.patch(NODE, self.name, "", {"metadata": {"annotations": annotations}})
+            report, api = replace(report, gpus=gpus), self._cluster.api
+            node = merge(api.get(NODE, self.name), {"metadata": {"annotations": report_annotations(report)}})
+            api.put(NODE, with_report(node, report))
             self._reported, self._published = held, self._objects()
 
     def _objects(self) -> list[Json | None]:

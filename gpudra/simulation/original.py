@@ -8,12 +8,16 @@ from adapters.fake_gpu.container_edits import visible_gpus
 from adapters.fake_gpu.spec import gpu_uuid
 from adapters.fake_gpu.state import MigInstance
 from adapters.k8s.api import NODE, SLICE, Json
-from adapters.k8s.codecs.node_annotations import read_report
+from adapters.k8s.codecs.node_annotations import REPORT_ANNOTATION, DecodedReport, read_report
+from adapters.k8s.codecs.resource_slices import DecodedDevice, decode_device
+from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.node.slice_layout import slice_name
 from core.model.container_edits import Mount
 from core.model.device_plugin import ContainerAllocation, gpu_of
+from core.model.node_status import NodeReport
+from core.model.resource_slice import Device
 from core.node.device_plugin.allocate import DevicePluginService
 from core.node.device_plugin.preferred_allocation import FreePluginDevices
 from gpudra.backends import read_spec
@@ -42,7 +46,10 @@ class OriginalNode:
         self.uuids = self.uuids_of(node.name)
         body = cluster.api.get(NODE, node.name)
         self._body = renamer(body, self.uuids)
-        self._slices = renamer(stored(cluster.api, SLICE, node.name), self.uuids)
+        slices = stored(cluster.api, SLICE, node.name)
+        self._slices = renamer(slices, self.uuids)
+        devices = [list(map(decode_device, it["spec"].get("devices") or ())) for it in slices]
+        self._devices = renamer(devices, self.uuids)
         self.report = renamer(read_report(body), self.uuids)
         self.installed_gpus = renamer(node.installed_gpus(), self.uuids)
         self.plugin_devices = renamer(cluster.device_manager(node.name).plugin_devices, self.uuids)
@@ -63,15 +70,18 @@ class OriginalNode:
         """Return a new Node as its agent would leave it."""
         body = self._body(uuids)
         labels = body["metadata"]["labels"] | new["metadata"]["labels"]
-        return body | {"metadata": body["metadata"] | {"name": new["metadata"]["name"], "labels": labels}}
+        own = {"name": new["metadata"]["name"], "labels": labels}
+        return with_report(body | {"metadata": body["metadata"] | own}, self.report(uuids))
 
     def slices_for(self, node: Json, uuids: Sequence[str]) -> Iterable[Json]:
         """Yield the ResourceSlices that the Node's agent would publish."""
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        for number, body in enumerate(self._slices(uuids)):
+        for number, (body, devices) in enumerate(zip(self._slices(uuids), self._devices(uuids), strict=True)):
             owners = [owner | {"name": name, "uid": uid} for owner in body["metadata"]["ownerReferences"]]
             metadata = {"name": slice_name(name, number), "ownerReferences": owners}
             spec = body["spec"] | {"nodeName": name, "pool": body["spec"]["pool"] | {"name": name}}
+            if devices:
+                spec["devices"] = list(map(_with_device, spec["devices"], devices))
             yield body | {"metadata": metadata, "spec": spec}
 
     def learn(self, device: str, mounts: Iterable[Mount], uuids: Sequence[str]) -> None:
@@ -104,3 +114,19 @@ def can_be_copied(node: EmbeddedNode, cluster: MemoryCluster) -> bool:
         and not UUID.search(repr(allocatable.effective_config.config))  # It would tell the nodes apart.
         and len(ids) <= _MOST_PLUGIN_DEVICES
     )
+
+
+def with_report(node: Json, report: NodeReport | None) -> Json:
+    """Return the Node with its annotation's decoded report, which spares every reader the work."""
+    if not report:
+        return node
+    text = DecodedReport(node["metadata"]["annotations"][REPORT_ANNOTATION])
+    text.report = report
+    decoded: Json = merge(node, {"metadata": {"annotations": {REPORT_ANNOTATION: text}}})
+    return decoded
+
+
+def _with_device(entry: Json, device: Device) -> Json:
+    decoded = DecodedDevice(entry)
+    decoded.device = device
+    return decoded

@@ -49,10 +49,18 @@ def encode_report(report: NodeReport) -> str:
     return json.dumps(_Report.of(report).model_dump(by_alias=True), separators=(",", ":"))
 
 
+class DecodedReport(str):
+    """The text of a report, which carries what it decodes to. Only an API server in memory can hold one."""
+
+    report: NodeReport
+
+
 def read_report(node: Json) -> NodeReport | None:
     """Return the agent's report, or None if the Node has none that can be read."""
+    if isinstance(text := dig(node, "metadata", "annotations", REPORT_ANNOTATION), DecodedReport):
+        return text.report
     try:
-        document = json.loads(dig(node, "metadata", "annotations", REPORT_ANNOTATION))
+        document = json.loads(text)
         return _Report.model_validate(document, by_name=False).to_report()
     except _UNREADABLE:
         return None

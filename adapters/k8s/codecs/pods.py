@@ -5,10 +5,10 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
-from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, ref_of
+from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, has_labels, ref_of
 from adapters.k8s.codecs.claim_specs import decode_claim_spec
 from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended_requests, pods_of
-from adapters.k8s.codecs.closed_claims import decode_shared_claim
+from adapters.k8s.codecs.closed_claims import CLOSED, decode_shared_claim
 from adapters.k8s.codecs.compute import is_extended, node_compute, pod_compute
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.pod_rules import decode_identity, decode_pod_rules, decode_terms
@@ -150,7 +150,7 @@ def claims_of(pod: Json, lookup: Lookup) -> list[Json]:
         if len(pods_of(claim)) >= MAX_CONSUMERS:
             cause = f"Claim {ref_of(claim)} is in use by {MAX_CONSUMERS} pods, the most that one can be"
             raise Refusal(Code.NO_NODE_FITS, cause, "Spread the pods over more claims")
-        if closed := decode_shared_claim(claim).why_closed():
+        if has_labels(claim, CLOSED) and (closed := decode_shared_claim(claim).why_closed()):
             raise refusal(closed)
         claims[name] = claim
     return list(claims.values())

@@ -132,7 +132,16 @@ def encode_device(device: Device, api_version: str) -> Json:
     return {"name": device.name, **({"basic": fields} if api_version.endswith("/v1beta1") else fields)}
 
 
+class DecodedDevice(dict[str, Any]):
+    """A slice's entry, which carries what it decodes to. Only an API server in memory can hold one."""
+
+    __slots__ = ("device",)
+    device: Device
+
+
 def decode_device(entry: Json) -> Device:
+    if isinstance(entry, DecodedDevice):
+        return entry.device
     fields = entry.get("basic") or entry
     attributes = fields.get("attributes") or {}
     capacity = {name: it for name, it in (fields.get("capacity") or {}).items() if "value" in it}

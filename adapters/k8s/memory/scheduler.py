@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from adapters.k8s.api import CLAIM, DEVICE_CLASS, NAMESPACE, NODE, POD, SLICE, TAINT_RULE, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import decode_class, encode_allocation
@@ -13,7 +14,6 @@ from adapters.k8s.codecs.pods import (
     claims_of,
     decode_holder,
     decode_node_info,
-    decode_requirements,
     decode_resource_use,
     is_allocated,
     occupied_node,
@@ -23,10 +23,12 @@ from adapters.k8s.memory.api_server import MemoryApi, merge
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.gang_scheduling import Binding, GangScheduler
 from adapters.k8s.memory.quotas import Quotas
-from adapters.k8s.memory.scheduling_cycle import SchedulingCycle
+from adapters.k8s.memory.replicas import ReplicaDecoder
+from adapters.k8s.memory.scheduling_cycle import UNEXPLAINED, SchedulingCycle
 from adapters.k8s.memory.workloads import is_terminating, owned_by, set_status
 from core.diagnostics.utilization import ResourceUtilization, fleet_utilization
 from core.errors import Code, Problem, Refusal
+from core.model.claim_spec import ClaimSpec
 from core.model.node_status import Holder, NamespacedName
 from core.model.resource_slice import Feature
 from core.planning.moves import MovablePod
@@ -52,6 +54,11 @@ class Scheduler:
         self._allocator = allocator
         self._quotas = quotas
         self._cycle: SchedulingCycle | None = None
+        self._has_bound = False
+        self._settled_at: int | None = None
+        """A run that bound no pod ended at this revision, so another would change nothing."""
+        self._named: dict[tuple[int, int], tuple[Problem, object]] = {}
+        self._decoder = ReplicaDecoder()
         self._allocated = AllocatedState()
         self._pods_by_node: defaultdict[str, CountedPods] = defaultdict(CountedPods)
         self._node_infos: dict[str, NodeInfo] = {}
@@ -69,6 +76,9 @@ class Scheduler:
         store.observe(POD, self._on_pod)
 
     def run(self) -> None:
+        if self._store.revision == self._settled_at:
+            return
+        self._has_bound, self._named = False, {}
         self._cycle, gangs = None, GangScheduler(self._store, self, self._quotas)
         for pod in self._store.find(POD):
             if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
@@ -79,6 +89,7 @@ class Scheduler:
                     self._schedule(pod)
                 except Refusal as refusal:
                     set_status(self._store, pod, "Pending", refusal.problem)
+        self._settled_at = None if self._has_bound else self._store.revision
 
     def utilization(self) -> list[ResourceUtilization]:
         return fleet_utilization(self.node_infos().values(), self._seen_requirements, self.node_filter())
@@ -88,6 +99,7 @@ class Scheduler:
         if node := occupied_node(pod):
             self._pods_by_node[node][f"{ref_of(pod)}{_EXISTING}"] = decode_resource_use(pod)
             self._recorded_pods[str(ref_of(pod))] = pod
+            self._settled_at = None
 
     def recorded_pods(self) -> list[Json]:
         return list(self._recorded_pods.values())
@@ -95,6 +107,7 @@ class Scheduler:
     def remove_recorded_pod(self, pod: Json) -> None:
         del self._pods_by_node[pod["spec"]["nodeName"]][f"{ref_of(pod)}{_EXISTING}"]
         del self._recorded_pods[str(ref_of(pod))]
+        self._settled_at = None
 
     def movable_pods(self, node: str) -> list[MovablePod]:
         """Return those of the node's pods that could be moved, recorded ones included."""
@@ -116,27 +129,32 @@ class Scheduler:
         if old and before and before != after:
             del self._pods_by_node[before][str(ref_of(old))]
         if new and after and before != after:
-            self._pods_by_node[after][str(ref_of(new))] = decode_resource_use(new)
+            self._pods_by_node[after][str(ref_of(new))] = self._decoder.resource_use(new)
 
     def _schedule(self, pod: Json) -> None:
         claims = claims_of(pod, self._store.lookup)
         requirements = self.requirements_of(pod, claims)
-        outcome = self.choose(pod, requirements)
+        # After a binding there will be another run, whose reasons would replace this one's.
+        outcome = self.choose(pod, requirements, explain=not self._has_bound)
+        if outcome is UNEXPLAINED:
+            return
         if isinstance(outcome, Problem):
-            set_status(self._store, pod, "Pending", requirements.named(outcome))
+            if (key := (id(requirements), id(outcome))) not in self._named:
+                self._named[key] = requirements.named(outcome), (requirements, outcome)
+            set_status(self._store, pod, "Pending", self._named[key][0])
         elif not self.must_wait_for_agent(outcome):
             self.bind(outcome, claims)
 
     def requirements_of(self, pod: Json, claims: Sequence[Json]) -> PodRequirements:
-        return decode_requirements(pod, claims)
+        return self._decoder.requirements(pod, claims)
 
     def topology_checks(self, requirements: PodRequirements) -> Hashable:
         return self._current_cycle().node_filter.topology.checks(requirements)
 
-    def choose(self, pod: Json, requirements: PodRequirements) -> Binding | Problem:
+    def choose(self, pod: Json, requirements: PodRequirements, explain: bool = True) -> Binding | Problem:
         cycle, shape = self._current_cycle(), requirements.nameless()
         self._seen_requirements.add(shape)
-        outcome = cycle.place(shape)
+        outcome = cycle.place(shape, explain)
         if isinstance(outcome, Problem):
             return outcome
         node, allocation = outcome
@@ -161,6 +179,7 @@ class Scheduler:
         for claim, patch in self._claim_patches(binding, [*claims, *made]):
             self._store.patch(CLAIM, claim["metadata"]["name"], ref.namespace, patch)
         self._store.patch(POD, ref.name, ref.namespace, _pod_patch(binding, made))
+        self._has_bound = True
 
     @contextmanager
     def assuming(self, binding: Binding, claims: Sequence[Json]) -> Iterator[list[Json]]:
@@ -237,9 +256,9 @@ class Scheduler:
         self._stale[node] = None
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
-        if new:
+        if new and (is_allocated(new) or (old and is_allocated(old))):
             self._allocated.add(str(ref_of(new)), allocated_devices(new))
-        elif old:
+        elif old and not new:
             self._allocated.remove(str(ref_of(old)))
 
 
@@ -265,6 +284,13 @@ def _extended_claim(limits: ExtendedResourceClaim, pod: Json, store: MemoryApi) 
         "annotations": {EXTENDED_CLAIM_ANNOTATION: "true"},
         "ownerReferences": owned_by(pod),
     }
+    spec = _extended_claim_spec(limits.claim_spec)
+    return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
+
+
+@lru_cache(1024)
+def _extended_claim_spec(claim_spec: ClaimSpec) -> Json:
+    """Encode the spec once for all replicas, which lets the API server validate it once."""
     requests = [
         {
             "name": subrequest.name,
@@ -274,11 +300,10 @@ def _extended_claim(limits: ExtendedResourceClaim, pod: Json, store: MemoryApi) 
                 "count": subrequest.count,
             },
         }
-        for request in limits.claim_spec.requests
+        for request in claim_spec.requests
         for subrequest in request.alternatives
     ]
-    spec = {"devices": {"requests": requests}}
-    return {"apiVersion": store.version_of(CLAIM), "kind": CLAIM.name, "metadata": metadata, "spec": spec}
+    return {"devices": {"requests": requests}}
 
 
 def _extended_claim_status(limits: ExtendedResourceClaim, claim_name: str) -> Json:

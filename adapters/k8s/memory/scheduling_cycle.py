@@ -1,20 +1,25 @@
 """Chooses a node for each pod, without trying every node for every replica."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 
 from adapters.k8s.memory.node_queue import NodeOrder, NodeQueue, Rank
-from core.errors import Problem, Refusal
+from core.errors import Code, Problem, Refusal
 from core.model.claim_spec import DeviceRequest
 from core.model.resource_slice import DRIVER_NAME, DeviceId, without_replica
 from core.scheduling.allocator.allocator import Allocation
+from core.scheduling.filter.node_classes import NodeClasses
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
 from core.scheduling.filter.topology_checks import AffinityCheck, TopologyCheck
 
 _SCORES_FROM = (1, 35)
 _MAX_QUEUES = 256
+_AFTER_ALL: Rank = (1, 0, 0, "")
+
+UNEXPLAINED = Problem(Code.NO_NODE_FITS, "No node fits", "Wait for the scheduler to say why")
 
 _Shape = tuple[PodRequirements, tuple[TopologyCheck, ...]]
 """Pods of one shape fit on the same nodes."""
@@ -31,6 +36,11 @@ class SchedulingCycle:
         self.node_filter = node_filter
         self._node_infos = node_infos
         self._order = NodeOrder(node_infos)
+        self._classes = NodeClasses(node_filter, node_infos)
+        self._relevant: dict[int, tuple[PodRequirements, PodRequirements]] = {}
+        """This has, by identity, the part of some requirements that matters here, and then themselves."""
+        self._first_hope: dict[PodRequirements, Rank] = {}
+        """Each node that comes before this rank has refused such a pod. Ranks only grow."""
         self._refusing_nodes: defaultdict[PodRequirements, set[str]] = defaultdict(set)
         self._unschedulable: dict[_Shape, Problem] = {}
         self._queues: dict[_Shape, NodeQueue] = {}
@@ -40,8 +50,14 @@ class SchedulingCycle:
         """This says of each allocated device whether it was allocated as replicas or in shares."""
         self._awaiting_agent: set[str] = set()
 
-    def place(self, requirements: PodRequirements) -> tuple[str, Allocation] | Problem:
-        """Choose a node as the real scheduler does: the one with the best alternatives, then the emptiest."""
+    def place(self, requirements: PodRequirements, explain: bool = True) -> tuple[str, Allocation] | Problem:
+        """Choose a node as the real scheduler does: the one with the best alternatives, then the emptiest.
+
+        Without `explain`, the problem may be UNEXPLAINED.
+        """
+        if id(requirements) not in self._relevant:
+            self._relevant[id(requirements)] = self._classes.relevant(requirements), requirements
+        requirements = self._relevant[id(requirements)][0]
         checks = self.node_filter.topology.checks(requirements)
         shape = requirements, checks
         if (problem := self._unschedulable.get(shape)) and not checks:
@@ -50,8 +66,11 @@ class SchedulingCycle:
             queued = checks or self._is_scored(requirements)
             if found := self._best_fit(requirements, checks) if queued else self._first_fit(requirements):
                 self._order.count_pod_on(found[0])
+                self._classes.forget(found[0])
                 return found
-            problem = problem or self.node_filter.filter_nodes(requirements, self._node_infos).problem
+            if not (problem or explain):
+                return UNEXPLAINED
+            problem = problem or self._classes.filter_nodes(requirements).problem
         except Refusal as refusal:
             problem = refusal.problem
         self._unschedulable[shape] = problem
@@ -81,14 +100,15 @@ class SchedulingCycle:
         return node in self._awaiting_agent
 
     def _first_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        refusing_nodes, ranks = self._refusing_nodes[requirements], self._order.ranks
+        ranks = self._order.ranks
         named = sorted(ranks[name] for name in named_nodes(requirements.affinity) if name in ranks)
-        for _, _, _, name in named or self._order.emptiest_first:
-            if name not in refusing_nodes:
-                outcome = self.node_filter.on_node(requirements, self._node_infos[name])
-                if isinstance(outcome, Allocation):
-                    return name, outcome
-                refusing_nodes.add(name)
+        order = named or self._order.emptiest_first
+        for position in range(bisect_left(order, self._first_hope.get(requirements, ())), len(order)):
+            name = order[position][-1]
+            if isinstance(outcome := self._classes.on_node(requirements, name), Allocation):
+                self._first_hope[requirements] = order[position]
+                return name, outcome
+        self._first_hope[requirements] = _AFTER_ALL
         return None
 
     def _best_fit(
@@ -126,7 +146,7 @@ class SchedulingCycle:
             return None
         _, load, position, _ = self._order.ranks[name]
         if name not in fits or fits[name][0][1] != load:
-            outcome = self.node_filter.on_node(requirements, self._node_infos[name])
+            outcome = self._classes.on_node(requirements, name)
             if not isinstance(outcome, Allocation):
                 refusing_nodes.add(name)
                 return None

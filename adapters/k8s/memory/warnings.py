@@ -1,10 +1,10 @@
 """Warns about the parts of manifests that have no effect, in a real cluster or only in the simulation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 from adapters.k8s.api import CLAIM, LIMIT_RANGE, NODE, POD, Json, dig, ref_of
-from adapters.k8s.codecs.claims import allocated_devices, claim_names
+from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_requests
 from adapters.k8s.codecs.compute import node_compute, pod_compute
 from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
 from adapters.k8s.memory.api_server import MemoryApi
@@ -14,6 +14,7 @@ from adapters.k8s.memory.gangs import scheduling_group_notes, unsimulated_group_
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.limit_ranges import unsimulated_bound_notes
 from adapters.k8s.memory.recorded import is_recorded
+from adapters.k8s.memory.replicas import template_key
 from adapters.k8s.memory.validation.quotas import quota_warnings, unsimulated_quota_notes
 from adapters.k8s.memory.workloads import endless_init_container
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
@@ -42,7 +43,7 @@ def manifest_warnings(store: MemoryApi) -> list[str]:
     Each is given once, however many replicas repeat it.
     """
     first_user: dict[str, str] = {}
-    for pod in store.find(POD):
+    for pod in _unlike_pods(store):
         for warning in (*_unknown_requests(pod, store), *_unknown_resources(pod, store), *_fractions(pod)):
             first_user.setdefault(warning, f"pod {ref_of(pod)}")
     for claim in (claim for claim in stored(store, CLAIM) if not is_recorded(claim)):
@@ -55,14 +56,14 @@ def manifest_warnings(store: MemoryApi) -> list[str]:
 def unsimulated_notes(api: MemoryApi) -> list[str]:
     """Return a note for each thing that manifests ask for and the in-memory cluster does not act on."""
     first_user: dict[str, str] = {}
-    for pod in api.find(POD):
+    for pod in (pods := _unlike_pods(api)):
         for field in _unsimulated_fields(pod["spec"]):
             first_user.setdefault(field, f"pod {ref_of(pod)}")
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
-    notes += _unchecked_requests(api)
+    notes += _unchecked_requests(api, pods)
     notes += (*unsimulated_group_notes(api), *unsimulated_quota_notes(api))
     notes += unsimulated_bound_notes(api.find(LIMIT_RANGE))
-    if stuck := next(filter(endless_init_container, api.find(POD)), None):
+    if stuck := next(filter(endless_init_container, pods), None):
         notes.append(
             f"An init container that runs `sleep`, as in pod {ref_of(stuck)}, is assumed to never end"
         )
@@ -93,10 +94,23 @@ def _values(body: Json, path: str) -> list[Any]:
     return [it for item in (value if isinstance(value, list) else [value]) for it in _values(item, rest)]
 
 
-def _unchecked_requests(api: MemoryApi) -> Iterator[str]:
+def _unlike_pods(api: MemoryApi) -> Collection[Json]:
+    """Return the first of each set of replicas that have the same claims, on nodes with the same amounts."""
+    amounts = {
+        ref_of(node).name: repr([dig(node, "status", part) for part in ("capacity", "allocatable")])
+        for node in api.find(NODE)
+    }
+    first: dict[Hashable, Json] = {}
+    for pod in api.find(POD):
+        claims = len(dig(pod, "status", "resourceClaimStatuses") or ()), *extended_requests(pod)
+        first.setdefault((template_key(pod), amounts.get(pod["spec"].get("nodeName")), claims), pod)
+    return first.values()
+
+
+def _unchecked_requests(api: MemoryApi, pods: Collection[Json]) -> Iterator[str]:
     """Yield a note if a pod was placed on a node that does not state a resource that the pod requests."""
     stated = {ref_of(node).name: {PODS, *node_compute(node)} for node in api.find(NODE)}
-    for pod in api.find(POD):
+    for pod in pods:
         node = pod["spec"].get("nodeName")
         if node in stated and (unchecked := sorted(pod_compute(pod).keys() - stated[node])):
             yield (
@@ -135,7 +149,7 @@ def _fractions(pod: Json) -> Iterator[str]:
 
 
 def _configs_for_other_drivers(claim: Json) -> Iterator[str]:
-    drivers = sorted({device.driver for device in allocated_devices(claim)})
     for config in dig(claim, "status", "allocation", "devices", "config") or ():
+        drivers = sorted({device.driver for device in allocated_devices(claim)})
         if drivers and (driver := config["opaque"]["driver"]) not in drivers:
             yield f"the config for driver {driver!r} has no effect, because the devices are {drivers[0]}'s"

@@ -47,7 +47,7 @@ class AlikeNodesAllocator(Allocator):
         effort: SearchEffort | None = None,
     ) -> Allocation | Unsatisfiable | SearchGivenUp:
         state = self.state_of(pools, usage)
-        used_classes = classes_of_alike_nodes(claim_specs, classes) if state else None
+        used_classes = _classes_of(claim_specs, classes) if state else None
         if used_classes is None:
             return super().allocate(claim_specs, classes, pools, usage, reverse, effort)
         key = state, tuple(claim_specs), used_classes, reverse, effort is None or effort.quota is not None
@@ -83,21 +83,21 @@ class AlikeNodesAllocator(Allocator):
         return self._kinds.setdefault(text, len(self._kinds))
 
 
-def classes_of_alike_nodes(
+def _classes_of(
     claim_specs: Sequence[ClaimSpec], classes: Mapping[str, DeviceClass]
 ) -> tuple[DeviceClass, ...] | None:
     """Return the claims' classes, or None if one is missing or some selector may read a UUID."""
     used = []
     for subrequest in (it for spec in claim_specs for each in spec.requests for it in each.alternatives):
         device_class = classes.get(subrequest.device_class)
-        if not device_class or _may_read_uuid(device_class.selectors + subrequest.selectors):
+        if not device_class or may_read_uuid(device_class.selectors + subrequest.selectors):
             return None
         used.append(device_class)
     return tuple(used)
 
 
 @lru_cache(1024)
-def _may_read_uuid(expressions: tuple[str, ...]) -> bool:
+def may_read_uuid(expressions: tuple[str, ...]) -> bool:
     reads = map(fields_read, expressions)
     return any(fields is None or any(name in _UUIDS for _, name in fields) for fields in reads)
 

@@ -1,7 +1,7 @@
 """Tries a pod on nodes as the scheduler would, and keeps the reasons."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -29,7 +29,10 @@ from core.scheduling.filter.scheduler_mismatch import SchedulerEvidence, gather_
 from core.scheduling.filter.topology import PodTopology
 from core.text import first_few
 
-_MAX_SHOWN = 3
+MAX_SHOWN = 3
+
+NodeOutcome = tuple[Sequence[str], Allocation | NodeRejection]
+"""An outcome is that of a pod on each of these nodes, which are in order."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,16 @@ class RejectedNodes:
     def located_facts(self) -> Iterator[str]:
         """Yield each fact, after the names of its nodes unless it is true of them all."""
         for fact, nodes in self.facts.items():
-            yield fact if len(nodes) == len(self.nodes) else f"{first_few(nodes, _MAX_SHOWN)}: {fact}"
+            yield fact if len(nodes) == len(self.nodes) else f"{first_few(nodes, MAX_SHOWN)}: {fact}"
 
     @property
     def summary(self) -> Phrase:
         """The summary has the first few nodes, the cause, and the first few facts."""
-        facts = list(islice(self.located_facts(), _MAX_SHOWN))
-        if len(self.facts) > _MAX_SHOWN:
+        facts = list(islice(self.located_facts(), MAX_SHOWN))
+        if len(self.facts) > MAX_SHOWN:
             facts.append("...")
         details = f" ({'; '.join(facts)})" if facts else ""
-        return Phrase(f"{first_few(self.nodes, _MAX_SHOWN)}: ", self.problem.cause, details)
+        return Phrase(f"{first_few(self.nodes, MAX_SHOWN)}: ", self.problem.cause, details)
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ class FilterResult:
         """This sums up all the groups, for when no node fits."""
         if not self.groups:
             return Problem(Code.NO_NODE_FITS, "The cluster has no nodes", "Add one")
-        shown: list[str] = [group.summary for group in self.groups[: 2 * _MAX_SHOWN]]
-        if omitted := sum(len(group.nodes) for group in self.groups[2 * _MAX_SHOWN :]):
+        shown: list[str] = [group.summary for group in self.groups[: 2 * MAX_SHOWN]]
+        if omitted := sum(len(group.nodes) for group in self.groups[2 * MAX_SHOWN :]):
             shown.append(f"Other reasons rule out {omitted} more")
         closest = self.groups[0].problem
         return replace(closest, cause=Phrase.joined(". ", shown))
@@ -139,19 +142,33 @@ class NodeFilter:
         return device_rejection(outcome, node_info, self.usage, self.holder_of, limits)
 
     def filter_nodes(self, requirements: PodRequirements, node_infos: Mapping[str, NodeInfo]) -> FilterResult:
+        names = sorted(node_infos.keys() & named_nodes(requirements.affinity) or node_infos)
+        outcomes = (([name], self.on_node(requirements, node_infos[name])) for name in names)
+        return self.result_of(requirements, node_infos, outcomes)
+
+    def result_of(
+        self,
+        requirements: PodRequirements,
+        node_infos: Mapping[str, NodeInfo],
+        outcomes: Iterable[NodeOutcome],
+    ) -> FilterResult:
+        """Group the nodes by their outcomes, which may come in any order.
+
+        Several nodes may share an outcome only if more than are shown have had it before them.
+        """
         # What is wrong with the claims themselves comes first, even if no node gets as far as them.
         self.allocator.allocate(requirements.claim_specs, self.classes, (), self.usage)
         fitting: list[str] = []
         groups: dict[Problem, RejectedNodes] = {}
-        for name in sorted(node_infos.keys() & named_nodes(requirements.affinity) or node_infos):
-            outcome = self.on_node(requirements, node_infos[name])
+        for names, outcome in sorted(outcomes, key=lambda each: each[0][0]):
             if isinstance(outcome, Allocation):
-                fitting.append(name)
+                fitting += names
                 continue
-            group = groups.setdefault(outcome.problem, RejectedNodes(outcome.problem))
-            group.nodes.append(name)
+            if not (group := groups.get(outcome.problem)):
+                group = groups[outcome.problem] = RejectedNodes(outcome.problem)
+            group.nodes.extend(names)
             for fact in outcome.facts:
-                group.facts.setdefault(fact, []).append(name)
+                group.facts.setdefault(fact, []).extend(names)
         in_order = sorted(
             groups.values(), key=lambda group: _distance(requirements, node_infos[group.nodes[0]], group)
         )

@@ -4,7 +4,8 @@ Those checks are of node selectors, node affinity, taints, and claims that are a
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 
 from core.errors import Code, Problem
 from core.model.claim_spec import ClaimSpec, SubRequest
@@ -70,6 +71,14 @@ class PodRequirements:
     identity: PodIdentity | None = field(default=None, compare=False)
     """Pods that differ only in this are equal. `PodTopology.checks` tells whether the difference matters."""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Replicas share one object, which is looked up for each of them."""
+        return hash(tuple(getattr(self, it.name) for it in fields(self) if it.compare))
+
     @property
     def subrequests(self) -> list[SubRequest]:
         return [
@@ -86,6 +95,10 @@ class PodRequirements:
 
     def nameless(self) -> "PodRequirements":
         """Return a copy that is equal for pods that differ only in the names of their claims."""
+        return self._nameless
+
+    @cached_property
+    def _nameless(self) -> "PodRequirements":
         numbered = (replace(claim_spec, claim=f"#{n}") for n, claim_spec in enumerate(self.claim_specs))
         return replace(self, claim_specs=tuple(numbered))
 

@@ -8,15 +8,18 @@ import pytest
 
 from adapters.fake_gpu.state import uuid_for
 from adapters.k8s.api import NODE, SLICE
+from adapters.k8s.memory import replicas, warnings
 from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.scheduler import Scheduler
 from core.scheduling.allocator.allocator import Allocator
+from core.scheduling.filter.node_classes import NodeClasses
 from gpudra.scenarios.manifests import claim_spec, gpu_config, partitions_spec, pod_with_own_claim
 from gpudra.simulation import cluster, run
-from tests.support.scheduling.manifests import container, deployment, node, save
+from tests.support.scheduling.manifests import HOST, apart, container, deployment, node, save, term
 
 GPU = "nvidia.com/gpu"
 OWN = "device.attributes['gpu.nvidia.com']"
-OF_THIRD_NODE = uuid_for("GPU", "n-3/1")
+OF_THIRD_NODE, OF_ELEVENTH_NODE = uuid_for("GPU", "n-3/1"), uuid_for("GPU", "n-11/1")
 SPLIT = "a30:2@mig=2g.12gb/1g.6gb/1g.6gb"
 
 
@@ -51,6 +54,9 @@ RULE = {
     "metadata": {"name": "broken"},
     "spec": {"deviceSelector": {"pool": "n-2"}, "taint": {"key": "broken", "effect": "NoExecute"}},
 }
+SMALL = node("n", {"cpu": "5", "memory": "10Gi"}) | {"metadata": {"name": "n"}}
+APART = limits(1) | {"affinity": apart(term("w0"))}
+ON_ONE_HOST = limits(1) | {"nodeSelector": {HOST: "n-11"}}
 PLUGIN = "--api=device-plugin"
 
 
@@ -63,12 +69,20 @@ class Case:
     configs: dict = field(default_factory=dict)
     manifests: tuple = ()
     is_copied: bool = True
+    scale: int = 1
+    """A larger case has Pending pods that many alike nodes refuse."""
 
 
 CASES = {
     "whole GPUs": Case("h100:4", WHOLE),
+    "a full fleet": Case(
+        "t4:2", [*WHOLE, APART, claim_spec(1, f"{OWN}.uuid == '{OF_ELEVENTH_NODE}'")], scale=3
+    ),
+    "a full fleet of partitions": Case("a30@mig=2g.12gb/1g.6gb", [*PARTITIONS, claim_spec()], scale=3),
+    "a full fleet of the plugin": Case("t4:2", [*LIMITS, APART, ON_ONE_HOST], (PLUGIN,), scale=3),
+    "a fleet that is short of CPU": Case("t4:2", [*WHOLE, APART], manifests=(SMALL,), scale=3),
     "an older release": Case("t4:4", WHOLE, ("--kube-version=1.34",)),
-    "CPU and memory": Case("t4:4", WHOLE, manifests=(node("n", {"cpu": "8", "memory": "16Gi"}),)),
+    "CPU and memory": Case("t4:4", WHOLE, manifests=(SMALL,)),
     "a taint rule": Case("t4:3", WHOLE, manifests=(RULE,)),
     "selectors": Case(
         "t4:2,l4:2",
@@ -137,7 +151,7 @@ def workloads(case, rng):
         containers = [
             it | {"resources": it["resources"] | {"requests": requests}} for it in ask["containers"]
         ]
-        yield deployment(name, rng.randint(1, 5), **ask | {"containers": containers})
+        yield deployment(name, rng.randint(1, 5) * (2 * case.scale - 1), **ask | {"containers": containers})
 
 
 def arguments(case, seed, directory):
@@ -147,7 +161,14 @@ def arguments(case, seed, directory):
         (configs / name).write_text(json.dumps(config))
     manifests = save(directory / "pods.json", *case.manifests, *workloads(case, rng))
     flags = (*case.flags, f"--config={configs}") if case.configs else case.flags
-    return "simulate", f"--node=n:{rng.randint(4, 6)}={case.spec}", *flags, "-o", "json", manifests
+    return (
+        "simulate",
+        f"--node=n:{rng.randint(4, 6) * case.scale}={case.spec}",
+        *flags,
+        "-o",
+        "json",
+        manifests,
+    )
 
 
 def published(embedded):
@@ -165,7 +186,13 @@ def published(embedded):
 
 def take_no_shortcuts(monkeypatch):
     monkeypatch.setattr(cluster, "can_be_copied", lambda *_: False)
-    monkeypatch.setattr(cluster, "AlikeNodesAllocator", Allocator)
+    monkeypatch.setattr(cluster, "AlikeNodesAllocator", Allocator)  # With it, nodes have no classes.
+    monkeypatch.setattr(NodeClasses, "relevant", lambda _, requirements: requirements)
+    for module in replicas, warnings:
+        monkeypatch.setattr(module, "template_key", lambda _: object())
+    # Every run of the scheduler takes place, and words every refusal.
+    for name in "_has_bound", "_settled_at":
+        monkeypatch.setattr(Scheduler, name, property(lambda _: None, lambda *_: None), raising=False)
 
 
 def compare(gpudra, monkeypatch, directory, case, seed):
@@ -184,6 +211,7 @@ def compare(gpudra, monkeypatch, directory, case, seed):
 
     assert thorough.status in (0, 1), thorough.err
     assert any(pod["phase"] == "Running" for pod in thorough.json["pods"])
+    assert case.scale == 1 or any(pod["phase"] == "Pending" for pod in thorough.json["pods"])
     assert copied == [case.is_copied, False]
     assert (quick.status, quick.json) == (thorough.status, thorough.json)
     assert published(clusters[0]) == published(clusters[1])
