@@ -155,7 +155,10 @@ def _check_objects(
     has_layouts = any(layout_texts(each) for each in objects if is_config_map(each))
     remains = (take_layouts(each, checked) if is_config_map(each) else each for each in objects)
     documents = list(filter(None, remains))
-    only_maps = all(map(is_config_map, documents)) and not has_layouts
+    # Among an application's other manifests, a ConfigMap in a file of its own is no attempt at a config.
+    only_maps = (
+        manifest_checks.has_only_config_maps and all(map(is_config_map, documents)) and not has_layouts
+    )
     config_maps = [each for each in documents if is_config_map(each) and (only_maps or holds_configs(each))]
     unrelated = manifest_checks.check(_without(documents, config_maps), checked)
     for config_map in config_maps:

@@ -102,6 +102,7 @@ class ManifestChecks:
     def __init__(self, context: Sequence[Document], is_mps_off: bool) -> None:
         from adapters.k8s.operators.expansion import Expander
 
+        self.has_only_config_maps = all(dig(it.data, "kind") in ("ConfigMap", "Namespace") for it in context)
         self._expander = Expander(list(filter(_is_object, context)))
         self._selectors = CelSelectors()
         self._unchecked_selectors: list[Problem] = []

@@ -232,3 +232,9 @@ def test_ordinary_manifests_are_no_wrong_config(gpudra, write):
         "validate", write("m.yaml", manifest("v1", "Service", {}), manifest("apps/v1", "DaemonSet", {}))
     )
     assert (result.status, result.out) == (0, "m.yaml: ok (not checked: 1 Service, 1 DaemonSet)\n")
+
+
+def test_an_applications_config_map_in_its_own_file_is_not_taken_for_a_config(gpudra, write):
+    write("app/w.yaml", deployment())
+    write("app/env.yaml", {"apiVersion": "v1", "kind": "ConfigMap", "data": {"LOG": "debug"}})
+    assert gpudra("validate", "app").out == "app/env.yaml: ok (not checked: 1 ConfigMap)\napp/w.yaml: ok\n"
