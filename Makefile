@@ -49,7 +49,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.runtime: pyproject.toml requirements.lock | $(BIN)/python
-	$(INSTALL) --no-compile --editable .
+	$(INSTALL) --no-compile --editable '.[plan]'
 	@touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/python

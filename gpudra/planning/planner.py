@@ -1,18 +1,17 @@
 """Plans the best mix of node types and the best fleet of each single type, and keeps those that run."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from core.errors import Code, Problem
-from core.planning.purchase.model import Deadline, FleetCost, NodeCounts, PlannedFleet, cost_of
+from core.planning.purchase.model import Deadline, FleetCost, NodeCounts, cost_of
 from core.planning.purchase.programs import FleetSolver
 from core.planning.purchase.search import FleetSearch
 from core.planning.purchase.spares import add_spares
 from core.ports.solver import Solver
 from core.scheduling.allocator.budget import GIVEN_UP
 from gpudra.planning.proof import Proof, Prover, first_reason
-from gpudra.planning.survey import Groups, Survey
+from gpudra.planning.survey import Groups, Refusals, Survey
 from gpudra.planning.trials import Failure, Trial
 from gpudra.planning.units import Unit
 
@@ -23,6 +22,9 @@ FEW_PODS = 300
 _CONFLICTS = (Code.SHARING_CONFLICT, Code.DEVICE_HELD, Code.COMPUTE_MODE_CONFLICT)
 # No node would let a pod run that waits for one of these.
 _ON_EVERY_TYPE = (Code.QUOTA_EXCEEDED, Code.GANG_INCOMPLETE)
+
+_Lesson = tuple[Unit, str, Problem]
+"""A simulation has shown that this type does not run this unit, for this reason."""
 
 
 @dataclass(frozen=True)
@@ -57,44 +59,42 @@ class Planner:
     spares: int = 0
     show: Callable[[str], None] = lambda _: None
 
-    def plan(self, survey: Survey, alternatives: bool) -> Plan:
+    def plan(self, survey: Survey, alternatives: bool, known: Refusals | None = None) -> Plan:
         """Plan again each time that a simulation shows a type, or every type, not to run some pods."""
-        refusals = defaultdict[Unit, dict[str, Problem]](dict)
+        refusals = {unit: dict(why) for unit, why in (known or {}).items()}
         while True:
             self.show("Trying each pod on each node type")
             plan = Plan(survey, survey.groups(refusals))
-            learned = list(self._fill(plan, alternatives)) if plan.groups.demand else []
-            if not (learned := [it for it in learned if it[1] not in refusals[it[0]]]):
+            if not plan.groups.demand or not (lessons := self._add_options(plan, alternatives)):
                 return plan
-            for unit, node_type, problem in learned:
-                refusals[unit].setdefault(node_type, problem)
+            for unit, node_type, problem in lessons:
+                refusals.setdefault(unit, {}).setdefault(node_type, problem)
 
-    def _fill(self, plan: Plan, alternatives: bool) -> Iterator[tuple[Unit, str, Problem]]:
-        """Give the plan its options, unless it yields what a simulation has shown to be impossible."""
-        prover, weights = (
-            Prover(plan.survey.setup, plan.groups, self.deadline),
-            plan.survey.setup.catalog.weights,
-        )
+    def _add_options(self, plan: Plan, alternatives: bool) -> list[_Lesson]:
+        """Give the plan its options, or else return what their simulations have shown to be impossible."""
+        prover = Prover(plan.survey.setup, plan.groups, self.deadline)
         searches = self._searches(plan, alternatives)
         plan.least_weight = searches[0].bound.weight if _is_certain(plan.groups) else 0
-        proofs = dict[frozenset[tuple[str, int]], tuple[Proof, PlannedFleet]]()
-        for search in sorted(searches, key=lambda it: it.cost):
-            if frozenset(search.best.nodes.items()) in proofs or (proofs and self.deadline.stops_search()):
-                continue
-            self.show(f"Simulating {search.best.nodes.total():,} nodes")
-            proof = prover.prove(search.best)
-            if lessons := list(_lessons(proof.trial.failures, plan.survey)):
-                yield from lessons
-                return
-            if proof.trial.failures:
-                self.show("Adding nodes until the pods' rules are met")
-                if not (grown := prover.grown(search.best.packings[0], self.spares)):
-                    plan.rejected.append((proof.nodes, first_reason(proof.trial.failures)))
-                    continue
-                proof = grown
-            proofs.setdefault(frozenset(proof.nodes.items()), (proof, search.best))
-        for proof, fleet in sorted(proofs.values(), key=lambda it: cost_of(it[0].nodes, weights)):
-            plan.options.append(self._option(plan, proof, fleet, searches, prover if alternatives else None))
+        fleets = {
+            frozenset(it.best.nodes.items()): it.best for it in sorted(searches, key=lambda it: it.cost)
+        }
+        proofs = dict[frozenset[tuple[str, int]], Proof]()
+        for fleet in fleets.values():
+            if proofs and self.deadline.stops_search():
+                break
+            self.show(f"Simulating {fleet.nodes.total():,} nodes")
+            proof = prover.prove(fleet)
+            if lessons := _lessons(proof.trial.failures, plan.survey):
+                return lessons
+            if proved := prover.grown(proof, self.spares) if proof.trial.failures else proof:
+                proofs.setdefault(frozenset(proved.nodes.items()), proved)
+            else:
+                plan.rejected.append((proof.nodes, first_reason(proof.trial.failures)))
+        weights = plan.survey.setup.catalog.weights
+        for proof in sorted(proofs.values(), key=lambda it: cost_of(it.nodes, weights)):
+            plan.options.append(self._option(plan, proof, searches, prover if alternatives else None))
+        is_hopeless = not proofs and not self.deadline.was_reached
+        return _on_every_type(prover.least_failures, plan.survey) if is_hopeless else []
 
     def _searches(self, plan: Plan, alternatives: bool) -> list[FleetSearch]:
         """Search among all types, and then on each type that can hold every group."""
@@ -114,12 +114,7 @@ class Planner:
         return searches
 
     def _option(
-        self,
-        plan: Plan,
-        proof: Proof,
-        fleet: PlannedFleet,
-        searches: Sequence[FleetSearch],
-        prover: Prover | None,
+        self, plan: Plan, proof: Proof, searches: Sequence[FleetSearch], prover: Prover | None
     ) -> Option:
         cost = cost_of(proof.nodes, plan.survey.setup.catalog.weights)
         own = (it.bound for it in searches if list(it.spaces) == list(proof.nodes) and len(proof.nodes) == 1)
@@ -132,7 +127,7 @@ class Planner:
         self.show("Looking for what the default scheduler can pack")
         in_order = not prover.largest_first(proof.nodes).failures
         # This search takes several simulations, so only the best option gets it.
-        larger = None if plan.options else prover.running_as_written(proof.nodes, fleet.packings[0])
+        larger = None if plan.options else prover.running_as_written(proof)
         return Option(proof.nodes, proof.trial, is_minimal, for_type, False, in_order, larger)
 
 
@@ -143,14 +138,19 @@ def _is_certain(groups: Groups) -> bool:
     )
 
 
-def _lessons(failures: Iterable[Failure], survey: Survey) -> Iterator[tuple[Unit, str, Problem]]:
-    """Yield each unit and type that cannot run it, whatever else the fleet has."""
-    refused = {}
-    for it in failures:
-        if it.unit and it.problem.code in _ON_EVERY_TYPE:
-            yield from ((it.unit, name, it.problem) for name in survey.setup.catalog.types)
-        elif it.unit and it.node_type and it.problem.code not in _CONFLICTS:
-            refused[it.unit.workload, it.node_type] = it.problem
-    for unit in survey.units if refused else ():
-        found = ((name, refused.get((unit.workload, name))) for name in survey.setup.catalog.types)
-        yield from ((unit, name, problem) for name, problem in found if problem)
+def _lessons(failures: Sequence[Failure], survey: Survey) -> list[_Lesson]:
+    """Return what the failures show, whatever else a fleet has. An agent's refusal goes for every replica."""
+    refused = {
+        (it.unit.workload, it.node_type): it.problem
+        for it in failures
+        if it.unit and it.node_type and it.problem.code not in _CONFLICTS
+    }
+    pairs = ((unit, name) for unit in survey.units for name in survey.setup.catalog.types) if refused else ()
+    return [
+        *((unit, name, problem) for unit, name in pairs if (problem := refused.get((unit.workload, name)))),
+        *_on_every_type((it for it in failures if it.problem.code in _ON_EVERY_TYPE), survey),
+    ]
+
+
+def _on_every_type(failures: Iterable[Failure], survey: Survey) -> list[_Lesson]:
+    return [(it.unit, name, it.problem) for it in failures if it.unit for name in survey.setup.catalog.types]

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from core.planning.purchase.grouping import has_fleet_wide_rules
 from core.planning.purchase.model import Deadline, NodeCounts, Packing, PlannedFleet, nodes_of
 from gpudra.planning import trials
 from gpudra.planning.setup import Setup
 from gpudra.planning.survey import Groups
 from gpudra.planning.trials import Failure, Trial
-from gpudra.planning.units import Unit, has_fleet_wide_rules
+from gpudra.planning.units import Unit
 
 _MOST_EXTRA_NODES = 64
 
@@ -24,6 +25,7 @@ class Proof:
     trial: Trial
     """The fleet is proved if this has no failures."""
     runs_as_written: bool
+    packing: Packing
 
 
 class Prover:
@@ -32,6 +34,8 @@ class Prover:
         self._units = [unit for group in groups.demand for unit in groups.units[group]]
         self._group_of = {unit: group for group in groups.demand for unit in groups.units[group]}
         self._plain: dict[frozenset[tuple[str, int]], Trial] = {}
+        self.least_failures: Sequence[Failure] = ()
+        """These are the failures of the larger fleet that came closest to running."""
 
     def prove(self, fleet: PlannedFleet) -> Proof:
         """Simulate each packing on only its own nodes, which is the least that any loss leaves."""
@@ -43,11 +47,14 @@ class Prover:
                 plain if nodes == fleet.nodes and not plain.failures else self._steered(packing, nodes)
             )
             if proved[-1].failures:
-                return Proof(fleet.nodes, proved[-1], runs_as_written=False)
-        return Proof(fleet.nodes, proved[0] if plain.failures else plain, not plain.failures)
+                return Proof(fleet.nodes, proved[-1], False, packing)
+        return Proof(
+            fleet.nodes, proved[0] if plain.failures else plain, not plain.failures, fleet.packings[0]
+        )
 
-    def grown(self, packing: Packing, spares: int) -> Proof | None:
+    def grown(self, failed: Proof, spares: int) -> Proof | None:
         """Add nodes until the rules that no pattern expresses are met, and then spares of every type."""
+        packing = failed.packing
         attempts: list[Attempt] = [
             self.as_written,
             lambda nodes: self._steered(packing, nodes),
@@ -60,12 +67,13 @@ class Prover:
         )
         if best is None:
             return None
-        nodes = best[0] + Counter(dict.fromkeys(best[0], spares))
-        return Proof(nodes, best[1], not self.as_written(nodes).failures)
+        needed, trial = self._shrunk(*best)
+        nodes = needed + Counter(dict.fromkeys(needed, spares))
+        return Proof(nodes, trial, not self.as_written(nodes).failures, packing)
 
-    def running_as_written(self, nodes: NodeCounts, packing: Packing) -> NodeCounts | None:
+    def running_as_written(self, proof: Proof) -> NodeCounts | None:
         """Return a larger fleet on which the manifests run as they are, if a short search finds one."""
-        found = self._grow(nodes, self.as_written, packing, any_type=False)
+        found = self._grow(proof.nodes, self.as_written, proof.packing, any_type=False)
         return found and found[0]
 
     def as_written(self, nodes: NodeCounts) -> Trial:
@@ -87,11 +95,12 @@ class Prover:
 
     def _steered(self, packing: Packing, nodes: NodeCounts) -> Trial:
         """Steer each unit to its node. Those whose rules span nodes come last, and are not steered."""
-        steps = list(self._positions(packing, nodes))
-        free = [(unit, None) for unit, _ in steps if has_fleet_wide_rules(unit)]
-        return trials.steered(
-            self._setup, nodes, [*(it for it in steps if not has_fleet_wide_rules(it[0])), *free]
-        )
+        # To steer a pod would narrow its spread to one node, and so prove nothing.
+        steps = [
+            (unit, None if has_fleet_wide_rules(unit.requirements) else position)
+            for unit, position in self._positions(packing, nodes)
+        ]
+        return trials.steered(self._setup, nodes, sorted(steps, key=lambda step: step[1] is None))
 
     def _positions(self, packing: Packing, nodes: NodeCounts) -> Iterator[tuple[Unit, int]]:
         names = list(self._setup.catalog.types)
@@ -118,19 +127,29 @@ class Prover:
             choices += [Counter(fitting)] if len(fitting) > 2 else []
         return next(filter(None, (self._add_until_it_runs(nodes, step, attempt) for step in choices)), None)
 
+    def _shrunk(self, nodes: NodeCounts, trial: Trial) -> tuple[NodeCounts, Trial]:
+        """Take away the nodes that the added ones have made needless, the dearest first."""
+        for name in sorted(nodes, key=self._setup.catalog.weights.__getitem__, reverse=True):
+            while (fewer := nodes - Counter([name])) and not self._deadline.stops_search():
+                if self.as_written(fewer).failures:
+                    break
+                nodes, trial = fewer, self.as_written(fewer)
+        return nodes, trial
+
     def _add_until_it_runs(
         self, nodes: NodeCounts, step: NodeCounts, attempt: Attempt
     ) -> tuple[NodeCounts, Trial] | None:
-        """Double the added nodes until the attempt succeeds, and then halve the gap to the last failure."""
+        """Add ever more nodes until the attempt succeeds, and then halve the gap to the last failure."""
         too_few, times, most, found = 0, 1, min(len(self._units), _MOST_EXTRA_NODES), None
         enough = most + 1
         while too_few < times < enough and not self._deadline.stops_search():
             larger = nodes + Counter(dict.fromkeys(step, times))
             if (trial := attempt(larger)).failures:
                 too_few = times
+                self.least_failures = min(trial.failures, self.least_failures or trial.failures, key=len)
             else:
                 enough, found = times, (larger, trial)
-            times = (too_few + enough) // 2 if found else min(2 * times, most)
+            times = (too_few + enough) // 2 if found else min(4 * times, most)
         return found
 
 

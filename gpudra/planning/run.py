@@ -11,7 +11,7 @@ from core.model.resource_slice import Feature
 from core.ports.solver import Solver
 from gpudra.planning.planner import FEW_PODS, Plan, Planner
 from gpudra.planning.setup import Setup
-from gpudra.planning.sharing import SharingMode, in_mode, states_memory
+from gpudra.planning.sharing import SharingMode, is_in_mode, states_memory, survey_in_mode
 from gpudra.planning.survey import Survey
 
 _NEEDED_TO_SHARE = {Feature.CONSUMABLE_CAPACITY, Feature.PARTITIONABLE_DEVICES}
@@ -46,12 +46,14 @@ def run_plans(setup: Setup, planner: Planner, thorough: bool) -> Plans:
     if not thorough:
         more = " and to compare whole GPUs, MIG and shares" if compares and can_compare else ""
         notes.append(f"With more than {FEW_PODS} pods, give --all for the fleets of one type{more}")
-    return Plans(main, dict(_by_mode(setup, planner)) if compares and can_compare and thorough else {}, notes)
+    return Plans(main, dict(_by_mode(main, planner)) if compares and can_compare and thorough else {}, notes)
 
 
-def _by_mode(setup: Setup, planner: Planner) -> Iterator[tuple[SharingMode, Plan]]:
+def _by_mode(main: Plan, planner: Planner) -> Iterator[tuple[SharingMode, Plan]]:
     with TemporaryDirectory() as directory:
         for mode in SharingMode:
-            if planner.deadline.stops_search():
-                return
-            yield mode, planner.plan(Survey(in_mode(setup, mode, Path(directory))), alternatives=False)
+            if is_in_mode(main.survey.setup, mode):
+                yield mode, main
+            elif not planner.deadline.stops_search():
+                survey, refusals = survey_in_mode(main.survey, mode, Path(directory))
+                yield mode, planner.plan(survey, alternatives=False, known=refusals)

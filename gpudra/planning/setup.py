@@ -2,9 +2,10 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.control_plane import ControlPlane
 from adapters.k8s.operators.objects import name_of
 from core.errors import Code
@@ -31,6 +32,17 @@ class Setup:
     def manifests(self) -> list[Document]:
         return [it for it in self.documents if not is_node(it)]
 
+    def with_variant(self, of: str, name: str, spec: str) -> "Setup":
+        """Add a type with the price, the labels and the Node manifest of another."""
+        catalog = self.catalog.with_variant(of, name, spec)
+        old, new = catalog.types[of].node_name, catalog.types[name].node_name
+        nodes = (it for it in self.documents if is_node(it) and name_of(it.data) == old)
+        copies = (replace(it, data=merge(it.data, {"metadata": {"name": new}})) for it in nodes)
+        labels = (new + flag.removeprefix(old) for flag in self._labels if _labelled_node(flag) == old)
+        return replace(
+            self, catalog=catalog, documents=[*self.documents, *copies], labels=[*self._labels, *labels]
+        )
+
     def new_cluster(self, nodes: Mapping[str, int]) -> EmbeddedCluster:
         """Return a cluster with these nodes, to which nothing has been applied."""
         flags = self.node_flags(nodes)
@@ -46,7 +58,7 @@ class Setup:
 
     def node_flags(self, nodes: Mapping[str, int]) -> list[str]:
         """Return the values of --node. A type that a Node manifest or a label names may have 0 nodes."""
-        named = {*self._described, *(flag.partition("=")[0].rpartition(":")[0] for flag in self._labels)}
+        named = {*self._described, *map(_labelled_node, self._labels)}
         types = (it for it in self.catalog.types.values() if nodes.get(it.name) or it.node_name in named)
         return [it.node_flag(nodes.get(it.name, 0)) for it in types]
 
@@ -72,3 +84,7 @@ class Setup:
             fault = FieldError(("metadata", "name"), "names no node type", remedy)
             raise described[name].refusal(Code.BAD_MANIFEST, fault)
         return set(described)
+
+
+def _labelled_node(flag: str) -> str:
+    return flag.partition("=")[0].rpartition(":")[0]

@@ -1,21 +1,23 @@
 """Starts one node of each type, makes the manifests' pods, and works out which fit on which type."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from adapters.k8s.api import POD
 from adapters.k8s.codecs.pods import decode_requirements
 from core.errors import Problem
+from core.planning.purchase.grouping import likeness, missing_topology, on_one_node, without_names
 from core.planning.purchase.model import Demand, PodUnit
 from core.planning.purchase.node_trial import NodeTrial
 from core.planning.purchase.patterns import PatternSpace
 from core.scheduling.filter.requirements import named_nodes
 from gpudra.planning.setup import Setup
-from gpudra.planning.units import Unit, alike, is_daemon, unit_of, units_in, workload_of
+from gpudra.planning.units import Unit, is_daemon, unit_of, units_in, workload_of
 
 Refusals = Mapping[Unit, Mapping[str, Problem]]
-"""This says why units do not run on some types, where only a simulation could tell."""
+"""This says why units do not run on some types, though the scheduler would place them there."""
 
 
 @dataclass(frozen=True)
@@ -40,31 +42,44 @@ class Survey:
         cluster = self.embedded.cluster
         self.skipped_kinds = cluster.apply(setup.manifests)
         cluster.create_pods()
-        self.units = units_in(cluster.api)
+        self.units = units_in(cluster)
         self._daemons = defaultdict[str, list[Unit]](list)
         for pod in filter(is_daemon, cluster.api.find(POD)):
             for node in named_nodes(decode_requirements(pod).affinity):
                 self._daemons[node].append(unit_of([pod], cluster.api))
 
     def groups(self, refusals: Refusals) -> Groups:
-        by_kind = defaultdict[tuple[PodUnit, frozenset[str]], list[Unit]](list)
-        for unit in (it for it in self.units if not it.problem):
-            by_kind[alike(unit), frozenset(refusals.get(unit, ()))].append(unit)
-        units, requirements = list(by_kind.values()), [pods for pods, _ in by_kind]
+        grouped = self._grouped(refusals)
+        units = [alike for alike, _ in grouped]
+        requirements = [without_names(on_one_node(alike[0].requirements)) for alike in units]
         demand = Counter(dict(enumerate(map(len, units))))
         spaces, unusable = dict[str, PatternSpace](), dict[str, Problem]()
         for name, trial in self._trials(requirements, unusable):
-            refused = {
-                n: refusals[it[0]][name] for n, it in enumerate(units) if name in refusals.get(it[0], ())
-            }
+            refused = {group: why[name] for group, (_, why) in enumerate(grouped) if name in why}
             spaces[name] = PatternSpace(name, trial, demand, refused)
         types = self.setup.catalog.types
         unplaceable = {it: dict.fromkeys(types, it.problem) for it in self.units if it.problem}
         for group in [group for group in demand if not any(group in it.sizes for it in spaces.values())]:
             del demand[group]
-            reasons = {name: unusable.get(name) or spaces[name].rejections[group] for name in types}
-            unplaceable |= {it: _named(it, reasons) for it in units[group]}
+            for unit in units[group]:
+                unplaceable[unit] = {
+                    name: unusable.get(name) or _reason(unit, group, spaces[name]) for name in types
+                }
         return Groups(units, spaces, demand, unplaceable, unusable)
+
+    def _grouped(self, refusals: Refusals) -> list[tuple[list[Unit], Mapping[str, Problem]]]:
+        """Return each group, with the types that are known not to run it."""
+        scheduler = self.embedded.cluster.scheduler
+        nodes = {name: scheduler.node_infos()[it.node_name] for name, it in self.setup.catalog.types.items()}
+        everyone = (it.requirements for it in chain(self.units, *self._daemons.values()))
+        key_of = likeness(everyone, scheduler.node_filter().topology.namespace_labels)
+        groups: dict[Hashable, tuple[list[Unit], Mapping[str, Problem]]] = {}
+        for unit in (it for it in self.units if not it.problem):
+            missing = ((name, missing_topology(unit.requirements, node)) for name, node in nodes.items())
+            why = {**{name: problem for name, problem in missing if problem}, **refusals.get(unit, {})}
+            key = key_of(on_one_node(unit.requirements)), frozenset(why.items())
+            groups.setdefault(key, ([], why))[0].append(unit)
+        return list(groups.values())
 
     def _trials(
         self, units: Sequence[PodUnit], unusable: dict[str, Problem]
@@ -74,7 +89,7 @@ class Survey:
         for name, node_type in self.setup.catalog.types.items():
             trial = NodeTrial(scheduler.node_filter(), scheduler.node_infos()[node_type.node_name], units)
             for daemon in self._daemons[node_type.node_name]:
-                if problem := daemon.problem or trial.add_daemons(daemon.requirements):
+                if problem := daemon.problem or trial.add_daemons(on_one_node(daemon.requirements)):
                     cause = f"DaemonSet {workload_of(daemon.pods[0])[2]} cannot run on it: {problem.cause}"
                     unusable[name] = replace(problem, cause=cause)
                     break
@@ -82,5 +97,6 @@ class Survey:
                 yield name, trial
 
 
-def _named(unit: Unit, reasons: Mapping[str, Problem]) -> dict[str, Problem]:
-    return {name: unit.requirements[0].named(problem) for name, problem in reasons.items()}
+def _reason(unit: Unit, group: int, space: PatternSpace) -> Problem:
+    """Return why the type does not run the unit, with the names of the unit's own claims and containers."""
+    return space.trial.why_not(on_one_node(unit.requirements)) or space.rejections[group]

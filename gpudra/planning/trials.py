@@ -8,18 +8,17 @@ from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, is_allocated
 from adapters.k8s.memory.api_server import MemoryApi, merge
 from adapters.k8s.memory.workloads import WORKLOADS
 from adapters.k8s.operators.objects import group_of
-from core.errors import Code, Problem
+from core.errors import Problem
 from core.model.document import Document
 from core.model.immediate_claim import MODE_ANNOTATION
 from core.model.mig_config import LayoutState
 from core.planning.purchase.model import NodeCounts
 from core.scheduling.filter.requirements import NODE_NAME
 from gpudra.planning.setup import Setup
-from gpudra.planning.units import Unit, is_daemon, is_holder, workload_of
+from gpudra.planning.units import Unit, is_daemon, is_holder, status_problem, workload_of
 from gpudra.simulation.cluster import EmbeddedCluster
 
 _MAKE_PODS = {(kind.group, kind.name) for kind in (POD, *WORKLOADS) if kind is not DAEMON_SET}
-_CODES = {code.value: code for code in Code}
 
 
 @dataclass(frozen=True)
@@ -128,6 +127,4 @@ def _failure(
         subject = f"Claim {ref.namespace}/{workload_of(wanted)[2]}"
         if is_allocated(api.lookup(CLAIM, workload_of(wanted)[2], ref.namespace) or {}):
             return None
-    code = _CODES.get(dig(pod, "status", "reason"), Code.NO_NODE_FITS)
-    problem = Problem(code, dig(pod, "status", "message") or "It does not start", "")
-    return Failure(subject, problem, unit, node_types.get(dig(pod, "spec", "nodeName")))
+    return Failure(subject, status_problem(pod), unit, node_types.get(dig(pod, "spec", "nodeName")))

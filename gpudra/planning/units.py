@@ -1,12 +1,14 @@
 """Divides the pods that the manifests make into units, each of which needs one node."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import filterfalse
 
 from adapters.k8s.api import CLAIM, DAEMON_SET, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import claim_names
 from adapters.k8s.codecs.pods import claims_of, decode_requirements
 from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.workloads import owner_uid
 from core.errors import Code, Problem, Refusal
@@ -16,6 +18,8 @@ from core.scheduling.filter.requirements import PodRequirements
 
 HOLDER_PREFIX = "holder-of-claim."
 """A pod of this name and a claim's stands for an immediate claim that no pod uses."""
+
+_CODES = {code.value: code for code in Code}
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +57,21 @@ def is_immediate(claim: Json) -> bool:
     return dig(claim, "metadata", "annotations", MODE_ANNOTATION) == IMMEDIATE and not owner_uid(claim)
 
 
-def units_in(api: MemoryApi) -> list[Unit]:
+def units_in(cluster: MemoryCluster) -> list[Unit]:
     """Return the units of a cluster that has created its pods and scheduled none. Daemons are left out."""
-    pods = [pod for pod in api.find(POD) if not is_daemon(pod)]
+    pods = [pod for pod in cluster.api.find(POD) if not is_daemon(pod)]
     used = {key for pod in pods for key in _claim_keys(pod)}
-    unused = (it for it in stored(api, CLAIM) if is_immediate(it) and str(ref_of(it)) not in used)
-    return [unit_of(sharing, api) for sharing in _sharing_claims([*pods, *map(_holder, unused)])]
+    unused = (it for it in stored(cluster.api, CLAIM) if is_immediate(it) and str(ref_of(it)) not in used)
+    held = [Unit([pod], problem=status_problem(pod)) for pod in pods if cluster.quotas.holds(pod)]
+    held += (Unit([_holder(claim)], problem=why) for claim, why in cluster.quotas.refused_claims())
+    admitted = [*filterfalse(cluster.quotas.holds, pods), *map(_holder, unused)]
+    return [*(unit_of(sharing, cluster.api) for sharing in _sharing_claims(admitted)), *held]
+
+
+def status_problem(pod: Json) -> Problem:
+    """Return why a pod does not run. The message in its status includes the remedy."""
+    code = _CODES.get(dig(pod, "status", "reason"), Code.NO_NODE_FITS)
+    return Problem(code, dig(pod, "status", "message") or "It does not start", "")
 
 
 def unit_of(pods: Sequence[Json], api: MemoryApi) -> Unit:
@@ -69,17 +82,6 @@ def unit_of(pods: Sequence[Json], api: MemoryApi) -> Unit:
         return Unit(pods, tuple(_requirements(pods, api)))
     except Refusal as refusal:
         return Unit(pods, problem=refusal.problem)
-
-
-def alike(unit: Unit) -> PodUnit:
-    """Return the unit's requirements without the names, which have no bearing on where it fits."""
-    return tuple(
-        replace(
-            pod.nameless(),
-            containers=tuple(replace(it, name=str(n)) for n, it in enumerate(pod.containers)),
-        )
-        for pod in unit.requirements
-    )
 
 
 def _requirements(pods: Sequence[Json], api: MemoryApi) -> Iterator[PodRequirements]:
@@ -118,7 +120,3 @@ def _holder(claim: Json) -> Json:
     }
     metadata = {"name": HOLDER_PREFIX + ref.name, "namespace": ref.namespace}
     return {"apiVersion": "v1", "kind": POD.name, "metadata": metadata, "spec": spec}
-
-
-def has_fleet_wide_rules(unit: Unit) -> bool:
-    return False

@@ -62,7 +62,7 @@ class _Node:
             self._refused.add(group)
         elif trial.add(group):
             self._refused.add(group)
-            if not trial.has_pod_rules(group):
+            if trial.lacks_devices_for(group):
                 self._refused_claims.add(claims)
         else:
             self.held.append(group)

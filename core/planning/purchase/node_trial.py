@@ -47,6 +47,13 @@ class NodeTrial:
         """Place one unit of the group, or return why it does not fit."""
         return self._place(self.units[group])
 
+    def why_not(self, unit: PodUnit) -> Problem | None:
+        """Return why the unit does not fit on the node as it is now, and place nothing."""
+        before = len(self.placements)
+        problem = self._place(unit)
+        self.clear(keep=before)
+        return problem
+
     def clear(self, keep: int = 0) -> None:
         while len(self.placements) > keep:
             self._fleet.remove(self.placements.pop())
@@ -69,10 +76,12 @@ class NodeTrial:
 
     def excludes_itself(self, group: int) -> bool:
         """Return whether a node can hold only one unit of the group, whatever devices it has."""
-        return not self._fits_without_devices([group, group])
+        has_rules = any(pod.pod_rules for pod in self.units[group])
+        return has_rules and not self._fits_without_devices([group, group])
 
-    def has_pod_rules(self, group: int) -> bool:
-        return False
+    def lacks_devices_for(self, group: int) -> bool:
+        """Return whether it is only the unit's devices that can keep it off the node as it is now."""
+        return not self.why_not(_without_devices(self.units[group]))
 
     def remember(self, order: tuple[int, ...]) -> None:
         """Note that `add` has placed these units."""
@@ -118,8 +127,7 @@ class NodeTrial:
 
     def _fits_without_devices(self, groups: Sequence[int]) -> bool:
         """Return whether the rules that no order can change, such as anti-affinity, allow the units."""
-        pods = (pod for group in groups for pod in self.units[group])
-        return self._holds([(replace(pod, claim_specs=(), resources=(), containers=()),) for pod in pods])
+        return self._holds([_without_devices(self.units[group]) for group in groups])
 
     def _holds(self, units: Sequence[PodUnit]) -> bool:
         fits = not any(map(self._place, units))
@@ -140,6 +148,10 @@ class NodeTrial:
             self._fleet.add(outcome)
             self.placements.append(outcome)
         return None
+
+
+def _without_devices(unit: PodUnit) -> PodUnit:
+    return tuple(replace(pod, claim_specs=(), resources=(), containers=()) for pod in unit)
 
 
 def _has_admin_access(claims: Sequence[ClaimSpec]) -> bool:

@@ -17,6 +17,7 @@ from core.errors import Code, Unreachable
 from core.model.repair import Intervention, RepairStep
 from gpudra.scenarios import manifests
 from gpudra.scenarios.embedded_world import EmbeddedWorld
+from tests.support import plan_cases
 from tests.support.diagnostics.copied_fleets import discovered, plugin_node, running, save_fleet
 from tests.support.diagnostics.installation import SERVER
 from tests.support.diagnostics.maintenance import virtual_waits
@@ -59,6 +60,7 @@ def run_file_commands(runs):
     """Run the commands that need no cluster. Return the steps, and the keys that input files may have."""
     _simulate(runs)
     _validate(runs)
+    _plan(runs)
     _replay(runs)
     runs.report("devices", "--fake-gpus", SPEC, when="with GPUs")
     runs.report("devices", "--fake-gpus", "t4:0", when="with no GPU")
@@ -77,6 +79,22 @@ def run_file_commands(runs):
         f"{it['phrase']} takes a node" for it in steps if it["takesNode"]
     ]
     return {"steps": phrases, "inputs": [*_custom_gpus(runs), *_parameters(runs)]}
+
+
+def _plan(runs):
+    def report(items, flags, when):
+        path = _write("plan.json", {"apiVersion": "v1", "kind": "List", "items": items})
+        runs.report("plan", *flags.split(), path, when=when)
+
+    stated = plan_cases.service("small", 2, capacity={"requests": {"memory": "4Gi"}})
+    items = [plan_cases.node("n", 8), *stated, plan_cases.deployment("large", gpus=2)]
+    items[0]["status"]["allocatable"]["memory"] = "64Gi"
+    report(items, "--node-type n=h100:2 --price n=$9", "with a fleet for every pod")
+    daemon = {**plan_cases.deployment("logs", cpus=9), "kind": "DaemonSet"}
+    del daemon["spec"]["replicas"]
+    unknown = {**plan_cases.deployment("odd", gpus=1), "apiVersion": "example.com/v1", "kind": "Trainer"}
+    report([*items, daemon, unknown], "--node-type n=t4 --node-type t4", "with a pod that no type runs")
+    runs.run("plan", "--node-type", "t4", "--price", "t4=free", "plan.json", when="with a bad price")
 
 
 def _replay(runs):

@@ -21,6 +21,7 @@ INPUTS = Path(__file__).with_name("inputs")
 
 # Keys whose values are words from a fixed set. Problem codes have a file of their own.
 _CHOICES = {
+    "plan": {"mode"},
     "simulate": {"phase", "api", "timeSlice"},
     "status": {"state", "api", "sharing", "resource", "step", "needs"},
     "drain": {"kind", "state"},
@@ -30,7 +31,7 @@ _CHOICES = {
     "test": {"status", "topic"},
     "fake-gpu show": {"timeSlice", "computeMode", "fabric"},
 }
-_MAPS = {"unchecked", "memoryLimits"}
+_MAPS = {"unchecked", "memoryLimits", "nodes"}
 
 
 class Runs:
