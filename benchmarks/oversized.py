@@ -9,6 +9,9 @@ from adapters.cel.selectors import _LONGEST_BYTES as LONGEST_SELECTOR_BYTES
 from adapters.fake_gpu.spec import MAX_GPUS
 from adapters.files import reader
 from adapters.files.config.schema import MAX_REPLICAS
+from adapters.files.tables.job_history import MAX_JOBS
+from adapters.files.tables.table import MAX_LINES
+from adapters.files.tables.times import MAX_SECONDS
 from adapters.files.yaml import (
     DEEPEST_NESTING,
     LONGEST_NUMBER,
@@ -76,6 +79,10 @@ def _outline(steps, rows):
     return f"Feature: f\nScenario Outline: s\n{steps}Examples:\n|a|\n{rows}"
 
 
+def _history(jobs):
+    return "submit,duration,gpus\n" + "0,1,1\n" * jobs
+
+
 def _file(content):
     return lambda save: [save(content())]
 
@@ -95,6 +102,8 @@ def _many(count, content):
 
 _LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, MAX_ALIASED_VALUES
 _ONLY_SIMULATE, _CHECKERS = (("simulate",),), (SIMULATE, ("validate",))
+_REPLAY = (("replay", "--node=t4"),)
+_NODES_BEYOND_LIMIT = f"model,gpus,count\nT4,1,{MAX_NODES + 1}\n"
 _TOGETHER = SIMULATE, ("convert",)
 # Making this many nodes would take far longer than a refusal may.
 _ON_A_LARGE_FLEET = (("simulate", f"--node=n:{MAX_NODES}=t4"),)
@@ -262,6 +271,28 @@ CASES = [
         "GPUs are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
+    ),
+    Case("Jobs of a history", f"{MAX_JOBS:,}", "jobs", _file(lambda: _history(MAX_JOBS + 1)), _REPLAY),
+    Case(
+        "Nodes of a fleet",
+        f"{MAX_NODES:,}",
+        "nodes",
+        lambda save: [save(_history(1)), f"--nodes={save(_NODES_BEYOND_LIMIT, 'nodes.csv')}"],
+        (("replay",),),
+    ),
+    Case(
+        "Lines of a CSV file, empty ones included",
+        f"{MAX_LINES:,}",
+        "lines",
+        _file(lambda: _history(1) + "\n" * (MAX_LINES + 1)),
+        _REPLAY,
+    ),
+    Case(
+        "Seconds of a time or a duration",
+        f"{MAX_SECONDS:,}",
+        f"at most {MAX_SECONDS:,} seconds",
+        _file(lambda: _history(0) + f"0,{MAX_SECONDS + 1},1\n"),
+        _REPLAY,
     ),
     Case(
         "DRA devices in all",

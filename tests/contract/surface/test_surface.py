@@ -39,4 +39,6 @@ def test_the_snapshot_has_the_keys_of_every_command_that_prints_json():
 def test_the_snapshot_has_all_that_the_release_had():
     pinned, released = read_lines(SNAPSHOT), read_lines(RELEASE)
     assert released.keys() == pinned.keys()
-    assert [line for name, lines in released.items() for line in lines if line not in pinned[name]] == []
+    lost = [line for name, lines in released.items() for line in lines if line not in pinned[name]]
+    # Every command line that worked with the argument required still works.
+    assert lost == ["gpudra simulate ARGUMENT-1 is required"]
