@@ -57,6 +57,15 @@ Output = Annotated[Format, Option("--output", "-o", help="The form of the report
 WideOutput = Annotated[
     WideFormat, Option("--output", "-o", help="The form of the report. wide is text that abridges no list.")
 ]
+Html = Annotated[
+    Path | None,
+    Option(
+        "--html",
+        metavar="FILE",
+        readable=False,
+        help="Also write the report as one page, with a map and charts.",
+    ),
+]
 FakeGpusFlag = Annotated[
     str | None, Option(envvar="FAKE_GPUS", metavar="SPEC", help=f"Simulate these GPUs: {SPEC_HELP}")
 ]

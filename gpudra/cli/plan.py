@@ -59,6 +59,7 @@ def plan(
     label: options.NodeLabels = None,
     kube_version: options.KubeVersion = None,
     agent: AgentFlags,
+    html: options.Html = None,
     output: options.WideOutput = options.WideFormat.TEXT,
 ) -> None:
     """Find the cheapest fleet that runs manifests, and prove it by simulation. Needs no cluster."""
@@ -68,6 +69,8 @@ def plan(
     from gpudra.planning.planner import Planner
     from gpudra.planning.run import installed_solver, run_plans
     from gpudra.planning.setup import Setup
+    from gpudra.reports.destination import require_writable
+    from gpudra.reports.plan import plan_page
     from gpudra.simulation.fleet import FleetCopy, control_plane_for
     from gpudra.simulation.manifests import read_manifests
     from gpudra.simulation.run import require_usable_layouts
@@ -75,6 +78,8 @@ def plan(
     from gpudra.views.plan_text import print_plan
     from gpudra.views.terminal import print_json, status_line
 
+    if html:
+        require_writable(html, (*files, agent.config, agent.mig_layouts))
     catalog, solver = read_catalog(node_types, prices or ()), installed_solver()
     is_number = time_limit.replace(".", "", 1).isdecimal()
     seconds = options.seconds_in("--time-limit", f"{time_limit}s" if is_number else time_limit)
@@ -87,7 +92,10 @@ def plan(
         setup = Setup(catalog, manifests.documents, agent.settings, control_plane, label or (), arguments)
         with status_line("Starting a node of each type") as show:
             planner = Planner(solver, Deadline(runtime.SystemClock(), seconds), spare_nodes, show)
-            report = report_on(run_plans(setup, planner, thorough), planner, manifests)
+            plans = run_plans(setup, planner, thorough)
+            report = report_on(plans, planner, manifests)
+            if html:
+                plan_page(plans, report).write(html)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:

@@ -29,19 +29,26 @@ def replay(
     placement: Annotated[
         PlacementFlag, typer.Option(help="Give each job the least used node that it fits on, or the fullest.")
     ] = PlacementFlag.SPREAD,
+    html: options.Html = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Play a history of jobs through a fleet, and show waiting times, use and fragmentation."""
     from core.planning.replay.fleet import NodeChoice
     from gpudra.replay.run import ReplayFlags, run_replay
+    from gpudra.reports.destination import require_writable
+    from gpudra.reports.replay import replay_page
     from gpudra.runtime import in_bulk
     from gpudra.views.replay import report_on
     from gpudra.views.replay_text import print_report
     from gpudra.views.terminal import print_json, status_line
 
+    if html:
+        require_writable(html, (history, node_list))
     flags = ReplayFlags(history, nodes or (), node_list, whole_gpus, NodeChoice(placement))
     with in_bulk(), status_line("Reading the jobs") as show_progress:
         report = report_on(run_replay(flags, show_progress))
+        if html:
+            replay_page(report).write(html)
     if output is options.Format.JSON:
         print_json(report)
     else:

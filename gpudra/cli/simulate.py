@@ -28,9 +28,12 @@ def simulate(
         bool,
         typer.Option("--strict", help="Also fail if the manifests have a constraint that is not modelled."),
     ] = False,
+    html: options.Html = None,
     output: options.WideOutput = options.WideFormat.TEXT,
 ) -> None:
     """Run manifests on simulated nodes, and show who got which GPU, or why not. Needs no cluster."""
+    from gpudra.reports.destination import require_writable
+    from gpudra.reports.simulate import simulation_page
     from gpudra.runtime import in_bulk
     from gpudra.simulation.run import run_simulation
     from gpudra.views.simulate import all_is_well, report_on
@@ -41,12 +44,17 @@ def simulate(
     if not (files or fleet_flags.fleet or fleet_flags.cluster):
         remedy = "Give manifests, or look at a real fleet with --fleet FILE or --cluster"
         raise BadInput(Code.BAD_FLAG, "There is no FILE to simulate", remedy)
+    if html:
+        inputs = *(files or ()), *(fleet_flags.fleet or ()), fleet_flags.kubeconfig
+        require_writable(html, (*inputs, agent_flags.config, agent_flags.mig_layouts))
     with in_bulk():
         with status_line() as show:
             simulation = run_simulation(
                 fleet_flags.simulating(files, agent_flags, invocation, recursive), show
             )
             report = report_on(simulation) | gaps_report(simulation, strict)
+            if html:
+                simulation_page(simulation, report).write(html)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:

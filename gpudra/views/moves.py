@@ -30,17 +30,22 @@ def advice_json(advice: MoveAdvice) -> dict[str, Any]:
 
 def advice_lines(subject: str, advice: dict[str, Any]) -> Iterator[Text]:
     """Yield the text of `advice_json`. `subject` is the waiting pod, as it begins a sentence."""
+    title, *moves = advice_sentences(subject, advice)
+    yield from hanging("", title)
+    yield from (joined(f"  {move}") for move in moves)
+
+
+def advice_sentences(subject: str, advice: dict[str, Any]) -> Iterator[str]:
+    """Yield where the pod would fit, and then each move."""
     moves = advice["moves"]
     fewest = "" if advice["smallest"] else ", the fewest that a limited search found"
-    yield from hanging(
-        "", f"{subject} would fit on {advice['node']} after moving {counted(len(moves), 'pod')}{fewest}:"
-    )
+    yield f"{subject} would fit on {advice['node']} after moving {counted(len(moves), 'pod')}{fewest}:"
     for move in moves:
         where = move["to"]
         if where == move["from"] and move["toDevices"]:
             where = f"{', '.join(move['toDevices'])} of the same node"
         by_hand = "" if move["hasController"] else ". It has no controller, so it must be created again"
-        yield joined(f"  {move['pod']} fits on {where}{by_hand}.")
+        yield f"{move['pod']} fits on {where}{by_hand}."
 
 
 def _devices(placement: PodPlacement) -> list[str]:

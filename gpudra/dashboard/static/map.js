@@ -26,7 +26,8 @@ export function isCompact() {
   return param("size") ? param("size") === "compact" : filtered().gpus.size > MOST_GPUS_IN_DETAIL;
 }
 
-export function mapView() {
+// `overscan` is how far beyond the window it draws, in pixels.
+export function mapView(overscan = OVERSCAN) {
   if (!fleet().nodes.length) {
     return emptyState(
       "No node has GPUs",
@@ -45,7 +46,7 @@ export function mapView() {
   if (!layout.spots.has(cursor))
     cursor = layout.spots.has(param("gpu")) ? param("gpu") : layout.spots.keys().next().value;
   const isInView = (it) =>
-    box.top + it.top < innerHeight + OVERSCAN && box.top + it.top + it.height > -OVERSCAN;
+    box.top + it.top < innerHeight + overscan && box.top + it.top + it.height > -overscan;
   const blocks = layout.blocks.filter((it) => isInView(it) || it.box === layout.spots.get(cursor)?.box);
   return h("div.map", { ...attributes, style: { height: px(layout.height) } }, blocks.map(nodeBlock));
 }
@@ -153,9 +154,10 @@ export function focusGpu(id) {
   return Boolean(element);
 }
 
+export const swatch = (kind, height) =>
+  h("span.swatch", {}, h("span.segment", { class: kind }, height && h("span.fill", { style: { height } })));
+
 export function legend() {
-  const swatch = (kind, height) =>
-    h("span.swatch", {}, h("span.segment", { class: kind }, height && h("span.fill", { style: { height } })));
   const mark = (kind) => h("span.mark", { class: kind }, icon(kind));
   const entries = [
     [swatch("free"), "Free"],

@@ -14,6 +14,9 @@ const SHARING = { "time-slicing": "time-sliced", mps: "MPS", memory: "shared by 
 const ratio = (part, whole) => (part == null || !whole ? null : part / whole);
 const isByMemory = (device) => device.sharing === "memory" && device.memoryBytes;
 
+export const partHeld = (device, holder) =>
+  isByMemory(device) ? holder.memoryBytes / device.memoryBytes : holder.shares / device.replicas;
+
 // Returns how much of what these tenants hold they use, or null if that is not known.
 function usedOfHeld(tenants) {
   const keys = param("fill") === "memory" ? ["memoryUsedBytes", "memoryHeldBytes"] : ["busyGpus", "heldGpus"];
@@ -35,9 +38,7 @@ function segmentsOf(device, use) {
     .map((holder) => {
       const names = namesOf(holder);
       const tenants = use?.holders.filter((it) => names.includes(tenantName(it))) ?? [];
-      const size = isByMemory(device)
-        ? holder.memoryBytes / device.memoryBytes
-        : holder.shares / device.replicas;
+      const size = partHeld(device, holder);
       return { kind: "held", size, used: isShared ? usedOfHeld(tenants) : usedOfDevice(use) };
     });
   const left = 1 - held.reduce((sum, it) => sum + it.size, 0);
@@ -146,7 +147,8 @@ export function tileContent(gpu) {
   const isSought = (name) =>
     isFound(name) && (!param("namespace") || name.startsWith(`${param("namespace")}/`));
   const isMixed = gpu.node.gpus.some((it) => it.model !== gpu.model);
-  const memory = sizeOf(use?.memoryUsedBytes, use?.memoryTotalBytes ?? status.memoryBytes);
+  // A report has no use to show, and brings its own words.
+  const memory = status.caption ?? sizeOf(use?.memoryUsedBytes, use?.memoryTotalBytes ?? status.memoryBytes);
   const temperature =
     use?.temperatureCelsius != null && (!warning || gpu.isThrottled) && celsius(use.temperatureCelsius);
   return [

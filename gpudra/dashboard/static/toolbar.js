@@ -8,7 +8,7 @@ import { focusGpu, isCompact, legend, mapView } from "./map.js";
 import { namespacesView } from "./namespaces.js";
 import { icon } from "./parts.js";
 import { problems, problemsView } from "./problems.js";
-import { NO_FILTERS, go, link, param } from "./url.js";
+import { NO_FILTERS, choices, go, link, param } from "./url.js";
 import { arePodsKnown, countWaiting, waitingView } from "./waiting.js";
 
 export const VIEWS = [
@@ -62,13 +62,6 @@ function search() {
     },
   });
   return h("label.search", {}, icon("search"), input, !param("q") && h("kbd", {}, "/"));
-}
-
-// Describes links of which one is in force. Each choice is a value of the parameter, and its content.
-function choices(selector, label, name, current, entries) {
-  const choice = ([value, ...content]) =>
-    link("a", { [name]: value }, { key: value, "aria-current": value === current && "true" }, content);
-  return h(selector, { role: "group", "aria-label": label }, entries.map(choice));
 }
 
 function select(name, label, values) {

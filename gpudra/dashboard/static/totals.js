@@ -35,7 +35,7 @@ function stack(counts) {
   return h("span.meter.stack", { "aria-hidden": "true" }, parts);
 }
 
-function total(label, value, unit, drawn, note) {
+export function total(label, value, unit, drawn, note) {
   const figures = h(
     "dd",
     {},

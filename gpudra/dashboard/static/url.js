@@ -35,6 +35,13 @@ export function link(selector, changes, { after, ...attributes }, ...children) {
   return h(selector, { ...attributes, href: href(changes), onclick }, children);
 }
 
+// Describes links of which one is in force. Each choice is a value of the parameter, and its content.
+export function choices(selector, label, name, current, entries) {
+  const choice = ([value, ...content]) =>
+    link("a", { [name]: value }, { key: value, "aria-current": value === current && "true" }, content);
+  return h(selector, { role: "group", "aria-label": label }, entries.map(choice));
+}
+
 function follow() {
   parameters = new URLSearchParams(location.search);
   drawAtOnce();
