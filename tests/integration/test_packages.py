@@ -36,6 +36,14 @@ def test_the_package_offers_its_types(installed):
     assert list(installed.parent.glob("lib/*/site-packages/gpudra/py.typed"))
 
 
+def test_a_report_finds_its_static_files(installed, tmp_path):
+    (tmp_path / "jobs.csv").write_text("submit,duration,gpus\n0,1,1\n")
+    run([installed / "gpudra", "replay", "jobs.csv", "--node=t4", "--html=page.html"], cwd=tmp_path, env={})
+    assert (REPOSITORY / "gpudra/reports/static/report.css").read_text() in (
+        tmp_path / "page.html"
+    ).read_text()
+
+
 def test_a_users_scenarios_run(installed, tmp_path):
     shutil.copytree(REPOSITORY / "examples/scenarios", tmp_path / "mine")
     result = run([installed / "gpudra", "test", "mine"], cwd=tmp_path, env={})

@@ -58,8 +58,11 @@ def dashboard(*args, port=0, program=GPUDRA):
 
 @contextmanager
 def opened(browser, url, expected_error=None, viewport=WIDE, **options):
-    """Gives a Playwright page, which must log no error, open no dialog and ask nothing of another origin."""
-    origin, faults = re.match(r"http://[^/]+/", url)[0], []
+    """Gives a Playwright page, which must log no error, open no dialog and ask nothing of another origin.
+
+    A page that is a file must ask for nothing but itself.
+    """
+    origin, faults = url if url.startswith("file:") else re.match(r"http://[^/]+/", url)[0], []
     with browser.new_context(viewport=viewport, **options) as context:
         page = context.new_page()
         page.set_default_timeout(_WAIT_MS)
