@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from adapters.k8s.api import POD
 from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.memory.scheduler import EXISTING
 from core.diagnostics.snapshot import NodeSnapshot
 from core.model.config import ServingApi
 from core.model.node_status import GpuReport, NamespacedName, NodeReport, PartitionReport, Readiness
@@ -98,13 +99,13 @@ def _devices(gpu: GpuReport) -> Sequence[GpuReport | PartitionReport]:
 def _unreported_units(
     devices: Sequence[GpuReport | PartitionReport], node_info: NodeInfo
 ) -> Iterator[tuple[NamespacedName, str]]:
-    """Yield a pod and a resource for each unit that the scheduler counts, but that no device lists."""
-    reported = Counter((str(pod), it.resource) for it in devices for pod in it.pods)
-    offered = Counter(it.resource for it in devices for _ in range(it.replicas))
+    """Return a pod and a resource for each unit that the scheduler counts, but that no device lists."""
+    counted = Counter[tuple[NamespacedName, str]]()
     for name, use in node_info.pod_resources.items():
-        for resource, count in use.from_node.items():
-            missing = min(count, offered[resource]) - reported[name, resource]
-            yield from [(NamespacedName(*name.split("/", 1)), resource)] * missing
+        pod = NamespacedName.parse(name.removesuffix(EXISTING))
+        for resource in use.from_node.keys() & {it.resource or "" for it in devices}:
+            counted[pod, resource] += min(use.from_node[resource], node_info.allocatable.get(resource, 0))
+    return (counted - Counter((pod, it.resource or "") for it in devices for pod in it.pods)).elements()
 
 
 def _uuids_seen(pod: NamespacedName, cluster: MemoryCluster) -> set[str]:

@@ -49,6 +49,7 @@ class Page:
     """The first is the headline."""
     totals: Sequence[Block]
     sections: Sequence[Block | None]
+    """A map comes last, since it may be very long."""
 
     def write(self, path: Path) -> None:
         write_whole(path, self._html())

@@ -12,24 +12,33 @@ from gpudra.views import plan_text as text
 from gpudra.views.plan import Report, is_complete
 from gpudra.views.terminal import yes_or_no
 
+_NOT_AS_WRITTEN = "The scheduler does not find this packing with the manifests as they are written."
+
 
 def plan_page(plans: Plans, report: Report) -> Page:
     options = report["options"]
-    is_partial = options and not is_complete(report)
     return Page(
         command="plan",
         subtitle=f"Kubernetes {report['kubeVersion']}",
         tone="ok" if is_complete(report) else "fault",
-        answers=["".join(text.headline(report)), *([text.INCOMPLETE] if is_partial else ())],
+        answers=list(_answers(report)),
         totals=list(_totals(options[0], report)) if options else (),
         sections=[
             section("Left out", entries(_left_out(report))),
             section("Options", *_options(report)) if options else None,
             section("Whole GPUs, MIG or shares", *_sharing(report)) if report["sharing"] else None,
-            section("Who would hold what", maps(*_maps(plans, report))),
             section("Notes", paragraphs(_notes(report))),
+            section("Who would hold what", maps(*_maps(plans, report))),
         ],
     )
+
+
+def _answers(report: Report) -> Iterator[str]:
+    yield "".join(text.headline(report))
+    if report["options"] and not is_complete(report):
+        yield text.INCOMPLETE
+    if report["options"] and not report["options"][0]["runsAsWritten"]:
+        yield _NOT_AS_WRITTEN
 
 
 def _totals(best: Report, report: Report) -> Iterator[Block]:
@@ -104,7 +113,7 @@ def _map_notes(option: Option) -> Iterator[str]:
     if spares := option.nodes.total() - len(option.trial.node_types):
         yield f"This is the fleet after losing {counted(spares, 'node')}."
     if not option.runs_as_written:
-        yield "The scheduler does not find this packing with the manifests as they are written."
+        yield _NOT_AS_WRITTEN
 
 
 def _notes(report: Report) -> Iterator[str]:

@@ -26,8 +26,8 @@ def replay_page(report: Report) -> Page:
             section("Use over time", _use(report)) if ran else None,
             section("Waiting", *_waiting(report)) if report["waitedJobs"] else None,
             section("Fragmentation", *_fragmentation(report)),
-            section("The busiest moment", _busiest(report)) if report["busiest"] else None,
             section("Notes", paragraphs(f"{note}." for note in report["notes"])),
+            section("The busiest moment", _busiest(report)) if report["busiest"] else None,
         ],
     )
 

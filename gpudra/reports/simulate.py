@@ -34,9 +34,9 @@ def simulation_page(simulation: Simulation, report: Report) -> Page:
             section("Pods to move", entries(map(_advice, report["advice"]))),
             section("Displaced pods", _outcomes(report["displacedPods"])),
             _rehearsal(report["rehearsal"]),
-            section("Who holds what", maps(_map(simulation, report))),
             section("Capacity", _capacity(report)),
             section("Notes", paragraphs(_notes(report))),
+            section("Who holds what", maps(_map(simulation, report))),
         ],
     )
 

@@ -41,7 +41,7 @@ from core.scheduling.filter.requirements import NodeInfo, PodRequirements
 from core.scheduling.filter.topology import PodTopology
 
 _LONGEST_NAME_PREFIX = 220
-_EXISTING = " (existing)"
+EXISTING = " (existing)"
 
 _NOW = "1970-01-01T00:00:00Z"
 
@@ -97,7 +97,7 @@ class Scheduler:
     def add_recorded_pod(self, pod: Json) -> None:
         """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
         if node := occupied_node(pod):
-            self._pods_by_node[node][f"{ref_of(pod)}{_EXISTING}"] = decode_resource_use(pod)
+            self._pods_by_node[node][f"{ref_of(pod)}{EXISTING}"] = decode_resource_use(pod)
             self._recorded_pods[str(ref_of(pod))] = pod
             self._settled_at = None
 
@@ -105,7 +105,7 @@ class Scheduler:
         return list(self._recorded_pods.values())
 
     def remove_recorded_pod(self, pod: Json) -> None:
-        del self._pods_by_node[pod["spec"]["nodeName"]][f"{ref_of(pod)}{_EXISTING}"]
+        del self._pods_by_node[pod["spec"]["nodeName"]][f"{ref_of(pod)}{EXISTING}"]
         del self._recorded_pods[str(ref_of(pod))]
         self._settled_at = None
 
@@ -113,8 +113,8 @@ class Scheduler:
         """Return those of the node's pods that could be moved, recorded ones included."""
 
         def decode(key: str) -> MovablePod | None:
-            name = NamespacedName.parse(key.removesuffix(_EXISTING))
-            is_recorded = key.endswith(_EXISTING)
+            name = NamespacedName.parse(key.removesuffix(EXISTING))
+            is_recorded = key.endswith(EXISTING)
             pod = (
                 self._recorded_pods[str(name)]
                 if is_recorded

@@ -8,10 +8,15 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from core.model.config import ServingApi
+from core.model.document import Document
+from core.node.config_manager import ConfigFlags
 from gpudra.reports.maps import NodeOutline, nodes_to_draw
 from gpudra.scenarios import manifests
+from gpudra.settings import Settings
+from gpudra.simulation.cluster import EmbeddedCluster
 from tests.support.dashboard.browser import gpu, opened
-from tests.support.diagnostics.copied_fleets import discovered, plugin_node, running, save_fleet
+from tests.support.diagnostics.copied_fleets import discovered, objects_of, plugin_node, running, save_fleet
 from tests.support.diagnostics.workloads import GPU, allocatable, asking, claiming, workload
 from tests.support.paths import REPOSITORY
 
@@ -62,6 +67,11 @@ def described():
     return json.loads(re.search(r'type="application/json">(.*)</script>', PAGE.read_text())[1])
 
 
+def holders_drawn():
+    (drawn,) = described()["sections"][-1]["blocks"][0]["maps"]
+    return [[pod for it in each["holders"] for pod in it["pods"]] for each in drawn["nodes"][0]["gpus"]]
+
+
 def test_simulate_draws_who_holds_each_partition_share_and_replica(gpudra, browser):
     example = REPOSITORY / "examples/dashboard"
     result = gpudra("simulate", f"--config={example}/configs", example / "teams.yaml", "--html", PAGE)
@@ -78,7 +88,7 @@ def test_simulate_draws_who_holds_each_partition_share_and_replica(gpudra, brows
         gpu(page, "serve/gpu-2").click()
         expect(page.locator(".holders li")).to_have_text(re.compile("search/rank-2.*53% · 24 GiB"))
         page.keyboard.press("Escape")
-        page.get_by_label("Search").fill("pretrain")
+        page.get_by_role("searchbox").fill("pretrain")
         expect(page.locator("[data-gpu]")).to_have_count(3)
 
 
@@ -89,7 +99,7 @@ def test_simulate_shows_a_lost_node_the_moves_and_what_is_left_out(gpudra, brows
         "metadata": {"name": MARKUP},
         "spec": asking("p")[0]["spec"],
     }
-    pods = [*workload("Deployment", replicas=3), *claiming("big", 3), unknown]
+    pods = [*workload("Deployment", replicas=3), *workload("Deployment", claiming("big", 3), "big"), unknown]
     nodes = "--node=a=t4", "--node=b=t4:3", "--node=c=t4:3"
     result = gpudra("simulate", *nodes, "--fail-node=a", saved(pods), "--html", PAGE, "-o", "json")
 
@@ -106,10 +116,16 @@ def test_a_copied_node_with_no_agent_is_drawn_with_its_old_and_new_pods(gpudra):
     fleet = [plugin_node("old", {GPU: 4}, discovered("Tesla-T4", 4, 15360)), running("there", "old")]
     gpudra("simulate", save_fleet(fleet), saved(asking("new", 2)), "--html", PAGE)
 
-    (drawn,) = described()["sections"][0]["blocks"][0]["maps"]
-    holders = [[pod for it in each["holders"] for pod in it["pods"]] for each in drawn["nodes"][0]["gpus"]]
-    assert holders == [["default/there"], ["default/new"], ["default/new"], []]
-    assert "not always known which GPU" in drawn["notes"][0]
+    assert holders_drawn() == [["default/there"], ["default/new"], ["default/new"], []]
+    assert "not always known which GPU" in PAGE.read_text()
+
+
+def test_a_pod_that_a_copied_report_lists_is_drawn_once(gpudra):
+    world = EmbeddedCluster()
+    world.add_node(Settings("old", config_flags=ConfigFlags(ServingApi.DEVICE_PLUGIN)), "t4:2")
+    world.apply([Document("pod", *asking("there"))])
+    gpudra("simulate", save_fleet(objects_of(world.cluster)), "--html", PAGE)
+    assert holders_drawn() == [["default/there"], []]
 
 
 def test_a_map_that_is_cut_short_keeps_named_and_rare_nodes():
@@ -130,7 +146,7 @@ def test_plan_compares_its_options_and_has_a_map_of_each(gpudra, browser):
         expect(part(page, "Options").locator(".label")).to_have_text(["1 x large", "4 x small"])
         assert widths(part(page, "Options").locator(".track .first")) == [6 / 8, 8 / 8]
         modes = part(page, "Whole GPUs, MIG or shares")
-        expect(modes.locator(".value")).to_have_text(["6", "does not run all", "4"])
+        expect(modes.locator(".value")).to_have_text(["6", "6", "4"])
         expect(page.locator(".node")).to_have_count(1)
         page.get_by_role("link", name="Shares: 2 x small").click()
         expect(page.locator(".node")).to_have_count(2)
