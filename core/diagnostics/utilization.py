@@ -12,6 +12,7 @@ from core.planning.shortfall.slots import is_shared_by_memory, memory_taken, rep
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.allocator.budget import GIVEN_UP
 from core.scheduling.allocator.counters import AllocatedState, DeviceUse
+from core.scheduling.filter.compute import short_resource
 from core.scheduling.filter.node_classes import NodeClasses
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
@@ -150,7 +151,7 @@ def _wanted(
     classes: NodeClasses,
 ) -> bool:
     """Return whether one more of some pod could use this on the node. A search that was given up counts."""
-    for requirements in shapes:
+    for requirements in (it for it in shapes if not short_resource(it, node_info)):
         claims = requirements.claim_specs or node_filter.resource_classes.claim_for(requirements, node_info)
         asks_for_it = claims if use.api is ServingApi.DRA else use.offer in dict(requirements.resources)
         if asks_for_it:

@@ -15,6 +15,7 @@ from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.pods import decode_holder, is_allocated
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
@@ -44,7 +45,7 @@ _ADVICE_FOR_CLAIMS = f"For different GPUs, add the constraint `distinctAttribute
 def report_on(simulation: Simulation) -> Report:
     embedded = simulation.embedded
     cluster, api = embedded.cluster, embedded.cluster.api
-    shares, uses = _MemoryShares(api), cluster.utilization()
+    shares, uses = _MemoryShares(cluster), cluster.utilization()
     return {
         "kubeVersion": api.server_version(),
         "pods": [_pod(pod, cluster.gpus_seen(pod), shares) for pod in api.find(POD)],
@@ -96,12 +97,15 @@ def all_is_well(report: Report) -> bool:
 class _MemoryShares:
     """Finds how much memory a container has of each device that is shared by memory."""
 
-    def __init__(self, api: MemoryApi) -> None:
-        self._api = api
+    def __init__(self, cluster: MemoryCluster) -> None:
+        self._cluster = cluster
+        self._api = cluster.api
 
     @cached_property
     def _devices(self) -> dict[DeviceId, Device]:
-        pools = (pool for pools in pools_by_node(stored(self._api, SLICE)).values() for pool in pools)
+        pools = (
+            pool for node_info in self._cluster.scheduler.node_infos().values() for pool in node_info.pools
+        )
         return {
             (pool.driver, pool.name, device.name): device
             for pool in pools
@@ -109,6 +113,8 @@ class _MemoryShares:
         }
 
     def of(self, pod: Json, container: Json) -> list[Report]:
+        if not self._devices:
+            return []
         taken = Counter[str]()
         for allocated in self._allocations(pod, container):
             if allocated.share_id and (device := self._devices.get(allocated.id)):
@@ -214,6 +220,8 @@ def _replica_notes(api: MemoryApi) -> list[str]:
     """Name the first limit and the first claim whose one request got several replicas of one GPU."""
     notes: dict[bool, str] = {}
     for claim in (claim for claim in stored(api, CLAIM) if not is_recorded(claim)):
+        if len(dig(claim, "status", "allocation", "devices", "results") or ()) < 2:
+            continue
         ours = (it for it in allocated_devices(claim) if it.driver == DRIVER_NAME and not it.admin_access)
         for (_, gpu), count in Counter((it.request, without_replica(it.device)) for it in ours).items():
             if count > 1:

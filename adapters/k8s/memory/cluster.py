@@ -118,7 +118,7 @@ class MemoryCluster:
 
     def gpus_seen(self, pod: Json) -> dict[str, list[str]]:
         kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
-        return kubelet.gpus_seen(ref_of(pod).uid) if kubelet else {}
+        return kubelet.gpus_seen(pod["metadata"]["uid"]) if kubelet else {}
 
     def apply(self, documents: Iterable[Document]) -> Counter[str]:
         """Apply the manifests, and return how many objects of each unrelated kind were skipped."""

@@ -45,7 +45,7 @@ class Controllers:
                 self._make_claims(pod)
             elif not pod["spec"].get("nodeName"):
                 self._store.delete(POD, ref_of(pod).name, ref_of(pod).namespace)
-        pods = {ref_of(pod).uid for pod in self._store.find(POD) if not has_failed(pod)}
+        pods = {pod["metadata"]["uid"] for pod in self._store.find(POD) if not has_failed(pod)}
         for claim in stored(self._store, CLAIM):
             if not is_recorded(claim):  # Its pods were not copied with it.
                 self._release(claim, pods)
@@ -116,8 +116,11 @@ class Controllers:
                 count -= 1  # Its replacement waits for its name.
 
     def _make_claims(self, pod: Json) -> None:
-        ref, made, known = ref_of(pod), [], claim_names(pod)
-        for entry in (each for each in pod["spec"].get("resourceClaims") or () if each["name"] not in known):
+        entries = pod["spec"].get("resourceClaims")
+        if not entries or len(known := claim_names(pod)) == len(entries):
+            return
+        ref, made = ref_of(pod), []
+        for entry in (each for each in entries if each["name"] not in known):
             if template := self._store.lookup(
                 CLAIM_TEMPLATE, entry["resourceClaimTemplateName"], ref.namespace
             ):
@@ -134,15 +137,14 @@ class Controllers:
             self._store.patch(POD, ref.name, ref.namespace, {"status": {"resourceClaimStatuses": statuses}})
 
     def _release(self, claim: Json, pods: set[str]) -> None:
-        ref, reserved = ref_of(claim), dig(claim, "status", "reservedFor") or []
+        owner, reserved = owner_uid(claim), dig(claim, "status", "reservedFor") or []
         consumers = [each for each in reserved if each["resource"] != "pods" or each["uid"] in pods]
-        orphaned = owner_uid(claim) is not None and owner_uid(claim) not in pods
+        orphaned = owner is not None and owner not in pods
         if not consumers and (is_terminating(claim) or orphaned):
-            self._store.delete(CLAIM, ref.name, ref.namespace)
+            self._store.delete(CLAIM, ref_of(claim).name, ref_of(claim).namespace)
         elif consumers != reserved:
-            self._store.patch(
-                CLAIM, ref.name, ref.namespace, {"status": {"reservedFor": consumers} if consumers else None}
-            )
+            ref, status = ref_of(claim), {"reservedFor": consumers} if consumers else None
+            self._store.patch(CLAIM, ref.name, ref.namespace, {"status": status})
 
 
 def evictions(store: MemoryApi) -> Iterator[tuple[ObjectRef, TaintRule, bool]]:

@@ -59,9 +59,14 @@ class Kubelet:
         self._claims_by_pod: dict[str, dict[str, None]] = {}
         self._prepared: dict[str, list[PreparedDevice]] = {}
         self._running: dict[str, dict[str, list[str]]] = {}
+        self._settled: list[Json] | None = None
+        """The last run left all these pods running, and nothing else to do."""
 
     def run(self) -> None:
-        pods = {ref_of(pod): pod for pod in sorted(self._pods(), key=is_terminating, reverse=True)}
+        listed = self._pods()
+        if listed == self._settled:
+            return
+        pods = {ref_of(pod): pod for pod in sorted(listed, key=is_terminating, reverse=True)}
         for force_deleted in {*self._running, *self._claims_by_pod} - {ref.uid for ref in pods}:
             with suppress(GpudraError):
                 self._stop(force_deleted)
@@ -75,6 +80,8 @@ class Kubelet:
                     self._start(pod)
             except GpudraError as error:
                 set_status(self._store, pod, "Pending", error.problem)
+        is_done = self._claims_by_pod.keys() <= self._running.keys() == {ref.uid for ref in pods}
+        self._settled = self._pods() if is_done else None
 
     def gpus_seen(self, pod_uid: str) -> dict[str, list[str]]:
         """Return the UUIDs that each container sees. A container that has not started is left out."""
@@ -87,6 +94,7 @@ class Kubelet:
 
     def restart(self, rebooted: bool) -> None:
         self._prepared.clear()
+        self._settled = None
         self.devices.stop()
         if rebooted:
             self._running.clear()
@@ -111,12 +119,14 @@ class Kubelet:
             self._claims_by_pod.setdefault(ref.uid, {})[claim.uid] = None
             if claim.uid not in self._prepared:
                 self._prepared[claim.uid] = self._host.prepare(claim)
-        self._running[ref.uid] = {c["name"]: self._seen_by(pod, c, claims) for c in _started_containers(pod)}
+        self._running[ref.uid] = {
+            c["name"]: self._seen_by(ref, pod, c, claims) for c in _started_containers(pod)
+        }
         set_status(self._store, pod, "Pending" if endless_init_container(pod) else "Running")
 
-    def _seen_by(self, pod: Json, container: Json, claims: dict[str, ObjectRef]) -> list[str]:
+    def _seen_by(self, ref: ObjectRef, pod: Json, container: Json, claims: dict[str, ObjectRef]) -> list[str]:
         claimed = self._host.visible_gpus(self._devices_of(pod, container, claims))
-        grants = self.devices.grants(ref_of(pod), container["name"])
+        grants = self.devices.grants(ref, container["name"])
         return list(dict.fromkeys(chain(claimed, *map(self._host.granted_gpus, grants))))
 
     def _claims_of(self, pod: Json) -> dict[str, ObjectRef]:
@@ -228,7 +238,7 @@ class DeviceManager:
 
     def admit(self, pod: Json) -> None:
         """Give each container its devices, once. On a GpudraError, the pod holds nothing."""
-        if ref_of(pod) in self._assignments:
+        if (ref := ref_of(pod)) in self._assignments:
             return
         assigned: list[_Assignment] = []
         try:
@@ -237,7 +247,7 @@ class DeviceManager:
             if assigned:
                 self._free_cache.clear()
             raise
-        self._assignments[ref_of(pod)] = assigned
+        self._assignments[ref] = assigned
 
     def grants(self, pod: ObjectRef, container: str) -> list[ContainerAllocation]:
         """Return the plugin's answers to Allocate for one container."""
@@ -250,6 +260,8 @@ class DeviceManager:
             self._free_cache.clear()
 
     def _assign(self, pod: Json, assigned: list[_Assignment]) -> None:
+        if not self.plugin_devices:
+            return
         by_dra = {resource for _, resource, _ in extended_requests(pod)}
         for container, long_running in in_starting_order(pod):
             for resource, count in container_extended_resources(container).items():

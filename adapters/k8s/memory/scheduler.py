@@ -256,9 +256,9 @@ class Scheduler:
         self._stale[node] = None
 
     def _on_claim(self, old: Json | None, new: Json | None) -> None:
-        if new and (is_allocated(new) or (old and is_allocated(old))):
+        if new and is_allocated(new):
             self._allocated.add(str(ref_of(new)), allocated_devices(new))
-        elif old and not new:
+        elif old and is_allocated(old):
             self._allocated.remove(str(ref_of(old)))
 
 

@@ -3,14 +3,14 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 from adapters.k8s.memory.node_queue import NodeOrder, NodeQueue, Rank
 from core.errors import Code, Problem, Refusal
 from core.model.claim_spec import DeviceRequest
 from core.model.resource_slice import DRIVER_NAME, DeviceId, without_replica
 from core.scheduling.allocator.allocator import Allocation
-from core.scheduling.filter.node_classes import NodeClasses
+from core.scheduling.filter.node_classes import NodeClasses, with_unnamed_containers
 from core.scheduling.filter.node_filter import NodeFilter
 from core.scheduling.filter.requirements import NodeInfo, PodRequirements, named_nodes
 from core.scheduling.filter.topology_checks import AffinityCheck, TopologyCheck
@@ -39,7 +39,8 @@ class SchedulingCycle:
         self._classes = NodeClasses(node_filter, node_infos)
         self._relevant: dict[int, tuple[PodRequirements, PodRequirements]] = {}
         """This has, by identity, the part of some requirements that matters here, and then themselves."""
-        self._first_hope: dict[PodRequirements, Rank] = {}
+        self._unnamed = cache(with_unnamed_containers)
+        self._resume_at: dict[PodRequirements, Rank] = {}
         """Each node that comes before this rank has refused such a pod. Ranks only grow."""
         self._refusing_nodes: defaultdict[PodRequirements, set[str]] = defaultdict(set)
         self._unschedulable: dict[_Shape, Problem] = {}
@@ -100,15 +101,15 @@ class SchedulingCycle:
         return node in self._awaiting_agent
 
     def _first_fit(self, requirements: PodRequirements) -> tuple[str, Allocation] | None:
-        ranks = self._order.ranks
+        ranks, key = self._order.ranks, self._unnamed(requirements)
         named = sorted(ranks[name] for name in named_nodes(requirements.affinity) if name in ranks)
         order = named or self._order.emptiest_first
-        for position in range(bisect_left(order, self._first_hope.get(requirements, ())), len(order)):
+        for position in range(bisect_left(order, self._resume_at.get(key, ())), len(order)):
             name = order[position][-1]
             if isinstance(outcome := self._classes.on_node(requirements, name), Allocation):
-                self._first_hope[requirements] = order[position]
+                self._resume_at[key] = order[position]
                 return name, outcome
-        self._first_hope[requirements] = _AFTER_ALL
+        self._resume_at[key] = _AFTER_ALL
         return None
 
     def _best_fit(

@@ -52,13 +52,13 @@ class NodeClasses:
         )
 
     def on_node(self, requirements: PodRequirements, name: str) -> Allocation | NodeRejection | None:
-        """Try the pod on the node, or return None if another of its class is known to have no room."""
-        refusing = self._refusing_classes(requirements)
-        if refusing and self._class_of(name) in refusing:
+        """Try the pod on the node. Return None if it is plain, without words, that there is no room."""
+        node_info, refusing = self._node_infos[name], self._refusing_classes(requirements)
+        if (refusing and self._class_of(name) in refusing) or short_resource(requirements, node_info):
             return None
-        outcome = self._filter.on_node(requirements, self._node_infos[name])
+        outcome = self._filter.on_node(requirements, node_info)
         is_refused = isinstance(outcome, NodeRejection) and outcome.problem.code not in GIVEN_UP
-        if is_refused and refusing is not None and not self._has_own_reason(requirements, name):
+        if is_refused and refusing is not None and self._own_reason(requirements, name) is None:
             refusing.add(self._class_of(name))
         return outcome
 
@@ -71,11 +71,11 @@ class NodeClasses:
     def _outcomes(self, requirements: PodRequirements) -> Iterator[NodeOutcome]:
         may_differ = self._filter.topology.checks(requirements) or (requirements.compute and self._stated)
         for names in self._members_by_class():
-            apart = {it for it in names if self._has_own_reason(requirements, it)} if may_differ else set()
-            yield from (self._outcome(requirements, name) for name in apart)
-            yield from self._of_class(
-                requirements, [it for it in names if it not in apart] if apart else names
-            )
+            by_reason = defaultdict[Hashable, list[str]](list)
+            for name in names if may_differ else ():
+                by_reason[self._own_reason(requirements, name)].append(name)
+            for alike in by_reason.values() or [names]:
+                yield from self._of_class(requirements, alike)
 
     def _of_class(self, requirements: PodRequirements, names: Sequence[str]) -> Iterator[NodeOutcome]:
         """Try the first nodes. If they agree, give the rest their problem, and the facts true of them all."""
@@ -93,15 +93,20 @@ class NodeClasses:
     def _outcome(self, requirements: PodRequirements, name: str) -> NodeOutcome:
         return [name], self._filter.on_node(requirements, self._node_infos[name])
 
-    def _has_own_reason(self, requirements: PodRequirements, name: str) -> bool:
-        node_info, checks = self._node_infos[name], self._filter.topology.checks(requirements)
-        return bool(short_resource(requirements, node_info)) or not all(it.admits(node_info) for it in checks)
+    def _own_reason(self, requirements: PodRequirements, name: str) -> Hashable | None:
+        """Return what rules the node out but not its class. Nodes with equal values are refused alike."""
+        node_info = self._node_infos[name]
+        if resource := short_resource(requirements, node_info):
+            return resource, node_info.compute[resource], node_info.compute_used(resource)
+        return (
+            None if all(it.admits(node_info) for it in self._filter.topology.checks(requirements)) else name
+        )
 
     def _refusing_classes(self, requirements: PodRequirements) -> set[int] | None:
         try:
             return self._refusing[requirements]
         except KeyError:
-            shared = replace(requirements, compute=(), pod_rules=None)
+            shared = replace(with_unnamed_containers(requirements), compute=(), pod_rules=None)
             known = self._refusing.setdefault(shared, None if self._tells_apart(shared) else set())
             return self._refusing.setdefault(requirements, known)
 
@@ -153,6 +158,11 @@ class NodeClasses:
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
+
+
+def with_unnamed_containers(requirements: PodRequirements) -> PodRequirements:
+    """Return requirements that fit where these do. Only the words of a refusal have the containers' names."""
+    return replace(requirements, containers=tuple(replace(it, name="") for it in requirements.containers))
 
 
 def _fixed_part(node_info: NodeInfo) -> Hashable:

@@ -14,6 +14,7 @@ from adapters.k8s.memory.scheduler import Scheduler
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.filter.node_classes import NodeClasses
 from gpudra.scenarios.manifests import claim_spec, gpu_config, partitions_spec, pod_with_own_claim
+from gpudra.settings import Settings
 from gpudra.simulation import cluster, run
 from tests.support.scheduling.manifests import HOST, apart, container, deployment, node, save, term
 
@@ -83,6 +84,8 @@ CASES = {
     "a fleet that is short of CPU": Case("t4:2", [*WHOLE, APART], manifests=(SMALL,), scale=3),
     "an older release": Case("t4:4", WHOLE, ("--kube-version=1.34",)),
     "CPU and memory": Case("t4:4", WHOLE, manifests=(SMALL,)),
+    "a lost node": Case("t4:3", WHOLE, ("--fail-node=n-1", "--fail-node=n-3")),
+    "a lost node of the plugin": Case("t4:3", LIMITS, (PLUGIN, "--fail-node=n-1")),
     "a taint rule": Case("t4:3", WHOLE, manifests=(RULE,)),
     "selectors": Case(
         "t4:2,l4:2",
@@ -227,3 +230,43 @@ def test_shortcuts_do_not_change_the_report(gpudra, monkeypatch, tmp_path, name)
 @pytest.mark.parametrize("name", CASES)
 def test_nor_do_they_with_other_seeds(gpudra, monkeypatch, tmp_path, name, seed):
     compare(gpudra, monkeypatch, tmp_path, CASES[name], seed)
+
+
+def simulation(directory, pods, show=None):
+    manifests = save(directory / "pods.json", deployment("train", pods, **limits(1)))
+    flags = run.SimulationFlags(
+        [manifests], ["n:30=t4:4"], (), False, None, None, None, Settings(node_name="")
+    )
+    return run.run_simulation(flags, show)
+
+
+def test_one_agent_serves_a_fleet_of_identical_nodes(tmp_path):
+    nodes = simulation(tmp_path, 120).embedded.nodes
+    assert [name for name, it in nodes.items() if not it.is_copy] == ["n-01"]
+
+
+def test_a_copy_that_is_sampled_knows_its_holders(tmp_path, monkeypatch):
+    def usage():
+        node = simulation(tmp_path, 40).embedded.nodes["n-07"]
+        was_copy, gpus = node.is_copy, node.usage().gpus
+        return was_copy, [
+            (gpu.uuid, [it for device in gpu.devices for it in device.containers]) for gpu in gpus
+        ]
+
+    was_copy, of_copy = usage()
+    take_no_shortcuts(monkeypatch)
+    assert was_copy
+    assert usage() == (False, of_copy)
+    assert [len(holders) for _, holders in of_copy] == [1, 1, 0, 0]
+
+
+def test_a_simulation_says_how_far_it_has_come(tmp_path):
+    simulation(tmp_path, 110, (shown := []).append)
+    assert shown == [
+        "Started 30 of 30 nodes",
+        "Created 100 pods",
+        "Placed 100 of 110 pods",
+        "Placed 110 of 110 pods",
+        "Started 100 of 110 pods",
+        "Started 110 of 110 pods",
+    ]
