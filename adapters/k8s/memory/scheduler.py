@@ -20,6 +20,7 @@ from adapters.k8s.codecs.pods import (
 )
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import MemoryApi, merge
+from adapters.k8s.memory.blocked_pods import BlockedPods
 from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.gang_scheduling import Binding, GangScheduler
 from adapters.k8s.memory.quotas import Quotas
@@ -80,15 +81,14 @@ class Scheduler:
             return
         self._has_bound, self._named = False, {}
         self._cycle, gangs = None, GangScheduler(self._store, self, self._quotas)
+        blocked = BlockedPods()
         for pod in self._store.find(POD):
             if (node := pod["spec"].get("nodeName")) and not self._store.lookup(NODE, node):
                 problem = Problem(Code.NO_NODE_FITS, f"There is no node {node}", "Change the pod's nodeName")
                 set_status(self._store, pod, "Pending", problem)
             elif not (node or is_terminating(pod) or self._quotas.holds(pod) or gangs.takes(pod)):
-                try:
-                    self._schedule(pod)
-                except Refusal as refusal:
-                    set_status(self._store, pod, "Pending", refusal.problem)
+                self._try(pod, blocked)
+        blocked.retry(self._try)
         self._settled_at = None if self._has_bound else self._store.revision
 
     def utilization(self) -> list[ResourceUtilization]:
@@ -131,19 +131,30 @@ class Scheduler:
         if new and after and before != after:
             self._pods_by_node[after][str(ref_of(new))] = self._decoder.resource_use(new)
 
-    def _schedule(self, pod: Json) -> None:
+    def _try(self, pod: Json, blocked: BlockedPods | None = None) -> bool:
+        """Return whether the pod was bound. One that later pods may yet let in is added to `blocked`."""
+        try:
+            return self._schedule(pod, blocked)
+        except Refusal as refusal:
+            set_status(self._store, pod, "Pending", refusal.problem)
+            return False
+
+    def _schedule(self, pod: Json, blocked: BlockedPods | None) -> bool:
         claims = claims_of(pod, self._store.lookup)
         requirements = self.requirements_of(pod, claims)
         # After a binding there will be another run, whose reasons would replace this one's.
         outcome = self.choose(pod, requirements, explain=not self._has_bound)
-        if outcome is UNEXPLAINED:
-            return
-        if isinstance(outcome, Problem):
+        if isinstance(outcome, Binding):
+            if is_ready := not self.must_wait_for_agent(outcome):
+                self.bind(outcome, claims)
+            return is_ready
+        if blocked and (rules := requirements.pod_rules) and (rules.affinity or rules.spread):
+            blocked.add((requirements.nameless(), self.topology_checks(requirements)), pod)
+        if outcome is not UNEXPLAINED:
             if (key := (id(requirements), id(outcome))) not in self._named:
                 self._named[key] = requirements.named(outcome), (requirements, outcome)
             set_status(self._store, pod, "Pending", self._named[key][0])
-        elif not self.must_wait_for_agent(outcome):
-            self.bind(outcome, claims)
+        return False
 
     def requirements_of(self, pod: Json, claims: Sequence[Json]) -> PodRequirements:
         return self._decoder.requirements(pod, claims)
