@@ -19,8 +19,6 @@ _AKS_MILLICORE_TIERS: _Tiers = ((1000, 600), (2000, 400), (4000, 200), (math.inf
 _GKE_MIB_TIERS: _Tiers = ((4096, 2500), (8192, 2000), (16384, 1000), (131072, 600), (math.inf, 200))
 # Karpenter's estimate of what is left once the hypervisor and the kernel have taken theirs.
 _EC2_USABLE_MEMORY_RATIO = 0.925
-# This is the default of Azure CNI Overlay.
-_AKS_MAX_PODS = 250
 
 
 def _reserved(amount: int, tiers: _Tiers) -> int:
@@ -56,12 +54,17 @@ class InstanceType(ABC):
         }
 
     def capacity(self) -> dict[str, str]:
-        return {"cpu": str(self.vcpus), "memory": f"{self.memory_gib}Gi", **self._extended_resources()}
+        return {
+            "cpu": str(self.vcpus),
+            "memory": f"{self.memory_gib}Gi",
+            "pods": str(self._max_pods),
+            **self._extended_resources(),
+        }
 
     def allocatable(self) -> dict[str, str]:
         millicores = self.vcpus * 1000 - _reserved(self.vcpus * 1000, self._CPU_TIERS)
         mib = self._memory_mib - self._reserved_mib() - _EVICTION_THRESHOLD_MIB
-        return {"cpu": f"{millicores}m", "memory": f"{mib}Mi", **self._extended_resources()}
+        return self.capacity() | {"cpu": f"{millicores}m", "memory": f"{mib}Mi"}
 
     @property
     def _memory_mib(self) -> int:
@@ -69,6 +72,10 @@ class InstanceType(ABC):
 
     def _extended_resources(self) -> dict[str, str]:
         return {}
+
+    @property
+    @abstractmethod
+    def _max_pods(self) -> int: ...
 
     @abstractmethod
     def _own_labels(self) -> dict[str, str]: ...
@@ -124,6 +131,10 @@ class AwsType(InstanceType):
             "karpenter.sh/capacity-type": "on-demand",
         }
 
+    @property
+    def _max_pods(self) -> int:
+        return self.max_pods
+
     def _reserved_mib(self) -> int:
         overhead = self._memory_mib - math.floor(self._memory_mib * _EC2_USABLE_MEMORY_RATIO)
         return overhead + 255 + 11 * self.max_pods
@@ -137,6 +148,7 @@ class GoogleType(InstanceType):
     accelerator: str
 
     _REGION, _ZONE = "us-central1", "us-central1-a"
+    _max_pods = 110
 
     def _own_labels(self) -> dict[str, str]:
         return {
@@ -157,6 +169,7 @@ class AzureType(InstanceType):
 
     _REGION, _ZONE = "eastus", "eastus-1"
     _CPU_TIERS = _AKS_MILLICORE_TIERS
+    _max_pods = 250  # This is the default of Azure CNI Overlay.
 
     def _own_labels(self) -> dict[str, str]:
         # Only a GPU that is in the size's name gets a label: Standard_NC6s_v3 has none.
@@ -175,4 +188,4 @@ class AzureType(InstanceType):
         }
 
     def _reserved_mib(self) -> int:
-        return min(20 * _AKS_MAX_PODS + 50, self._memory_mib // 4)
+        return min(20 * self._max_pods + 50, self._memory_mib // 4)

@@ -32,15 +32,21 @@ def test_an_instance_type_gives_its_gpus(spec, gpus):
     ("spec", "allocatable"),
     [
         # These three are from Karpenter's reference of instance types.
-        ("g4dn.xlarge", {"cpu": "3920m", "memory": "14481Mi"}),
-        ("g6e.24xlarge", {"cpu": "95690m", "memory": "721682Mi", "vpc.amazonaws.com/efa": "2"}),
-        ("p5.48xlarge", {"cpu": "191450m", "memory": "1938410Mi", "vpc.amazonaws.com/efa": "32"}),
+        ("g4dn.xlarge", {"cpu": "3920m", "memory": "14481Mi", "pods": "29"}),
+        (
+            "g6e.24xlarge",
+            {"cpu": "95690m", "memory": "721682Mi", "pods": "492", "vpc.amazonaws.com/efa": "2"},
+        ),
+        (
+            "p5.48xlarge",
+            {"cpu": "191450m", "memory": "1938410Mi", "pods": "100", "vpc.amazonaws.com/efa": "32"},
+        ),
         # GKE reserves 1024 + 819.2 + 819.2 MiB of the first 16 GiB, 6% of the next 112, and 2% of the rest.
-        ("g2-standard-4", {"cpu": "3920m", "memory": "13621Mi"}),
-        ("a2-ultragpu-1g", {"cpu": "11900m", "memory": "163576Mi"}),
+        ("g2-standard-4", {"cpu": "3920m", "memory": "13621Mi", "pods": "110"}),
+        ("a2-ultragpu-1g", {"cpu": "11900m", "memory": "163576Mi", "pods": "110"}),
         # AKS's table reserves 140m of 4 CPUs and 740m of 64. For 250 pods it reserves 5050 MiB.
-        ("Standard_NC4as_T4_v3", {"cpu": "3860m", "memory": "23522Mi"}),
-        ("Standard_NC64as_T4_v3", {"cpu": "63260m", "memory": "445410Mi"}),
+        ("Standard_NC4as_T4_v3", {"cpu": "3860m", "memory": "23522Mi", "pods": "250"}),
+        ("Standard_NC64as_T4_v3", {"cpu": "63260m", "memory": "445410Mi", "pods": "250"}),
     ],
 )
 def test_allocatable_is_what_the_clouds_reservation_leaves(spec, allocatable):
