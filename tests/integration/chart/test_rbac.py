@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from adapters.k8s.memory import recorded
 from core.node.allocatable import labels
 from tests.support.cluster.chart import CHART
 from tests.support.cluster.commands import run
@@ -65,6 +66,14 @@ def test_the_roles_for_people_only_read_and_are_bound_to_nobody(render):
     assert proxy["metadata"]["namespace"] == "gpus"
     assert proxy["rules"] == [{"apiGroups": [""], "resources": ["pods/proxy"], "verbs": ["get"]}]
     assert viewer_objects(render({"roles": None})) == roles
+
+
+def test_the_fleet_viewer_may_list_all_that_a_simulation_copies(render):
+    rules = viewer_objects(render())["ClusterRole", "gpudra-fleet-viewer"]["rules"]
+    listing = (rule for rule in rules if "list" in rule["verbs"])
+    allowed = {(group, name) for it in listing for group in it["apiGroups"] for name in it["resources"]}
+
+    assert {(kind.group, kind.plural) for kind in recorded.KINDS.values()} <= allowed
 
 
 def test_each_role_can_be_bound_or_left_out(render):

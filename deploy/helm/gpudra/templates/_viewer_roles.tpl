@@ -15,7 +15,7 @@
     - apiGroups: [resource.k8s.io]
       resources: [resourceclaims, resourceclaimtemplates]
       verbs: [get]
-# What `status`, `doctor`, `top` and `dashboard` need.
+# What `status`, `doctor`, `top`, `dashboard` and `simulate --cluster` need.
 - value: fleetViewer
   suffix: fleet-viewer
   kind: ClusterRole
@@ -29,6 +29,16 @@
     - apiGroups: [apps]
       resources: [daemonsets]
       verbs: [get, list, watch]
+    # `explain` and `top` need namespaces for a namespaceSelector, and `simulate --cluster` needs all of these.
+    - apiGroups: [""]
+      resources: [namespaces, resourcequotas, limitranges]
+      verbs: [list]
+    - apiGroups: [scheduling.k8s.io]
+      resources: [priorityclasses]
+      verbs: [list]
+    - apiGroups: [node.k8s.io]
+      resources: [runtimeclasses]
+      verbs: [list]
     # `doctor` reads the feature gates from the API server's metrics.
     - nonResourceURLs: [/metrics]
       verbs: [get]
