@@ -130,6 +130,7 @@ class Code(StrEnum):
     GANG_DOES_NOT_FIT = "GangDoesNotFit"
     GANG_INCOMPLETE = "GangIncomplete"
     QUOTA_EXCEEDED = "QuotaExceeded"
+    POD_REFUSED = "PodRefused"
     BAD_ALLOCATION_MODE = "BadAllocationMode"
     TEMPLATE_RESERVES_NOTHING = "TemplateReservesNothing"
     ALLOCATION_COLLIDED = "AllocationCollided"

@@ -6,15 +6,11 @@ from contextlib import suppress
 from adapters.k8s.api import CLAIM, NODE, POD, Api, Json, NotFound, dig, ref_of
 from adapters.k8s.client.live import served_version
 from adapters.k8s.codecs.claims import allocated_devices, claims_used
+from adapters.k8s.codecs.compute import in_starting_order
 from adapters.k8s.codecs.evictions import decode_pod_facts
 from adapters.k8s.codecs.health_overrides import cordon_key, read_health_overrides, reset_key
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.k8s.codecs.pods import (
-    container_extended_resources,
-    decode_resource_use,
-    in_starting_order,
-    occupied_node,
-)
+from adapters.k8s.codecs.pods import container_extended_resources, decode_resource_use, occupied_node
 from core.maintenance.cluster import GpuAddress, GpuOnNode, NodePod
 from core.model.claim import ObjectRef
 from core.model.resource_slice import DRIVER_NAME, gpu_name_of

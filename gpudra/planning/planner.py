@@ -21,7 +21,7 @@ FEW_PODS = 300
 # These refusals depend on which other pods are there, so they say nothing about a node type.
 _CONFLICTS = (Code.SHARING_CONFLICT, Code.DEVICE_HELD, Code.COMPUTE_MODE_CONFLICT)
 # No node would let a pod run that waits for one of these.
-_ON_EVERY_TYPE = (Code.QUOTA_EXCEEDED, Code.GANG_INCOMPLETE)
+_ON_EVERY_TYPE = (Code.QUOTA_EXCEEDED, Code.POD_REFUSED, Code.GANG_INCOMPLETE)
 
 _Lesson = tuple[Unit, str, Problem]
 """A simulation has shown that this type does not run this unit, for this reason."""

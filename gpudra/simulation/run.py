@@ -80,7 +80,11 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
     plan = plan_rehearsal(copy, changes) if changes and copy.objects else None
     run = partial(_run, flags, manifests, plan.copy if plan else copy, plan, show)
     simulation, notes = (run(version), []) if version else on_fleets_release(copy, run)
-    return replace(simulation, notes=[*copy.notes, *notes, *manifests.notes, *simulation.notes])
+    notes = [*copy.notes, *notes, *manifests.notes, *simulation.notes]
+    # What could not be read of the cluster is a constraint that was ignored.
+    return replace(
+        simulation, notes=notes, manifests=replace(manifests, ignored=[*manifests.ignored, *copy.notes])
+    )
 
 
 def _run(

@@ -1,5 +1,6 @@
 """Decodes amounts of Kubernetes' own resources: CPU, memory, ephemeral storage, huge pages and pods."""
 
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 
 from adapters.k8s.api import Json, dig
@@ -27,26 +28,41 @@ def pod_compute(pod: Json) -> dict[str, int]:
 
 
 def node_compute(node: Json) -> dict[str, int]:
-    stated = dig(node, "status", "allocatable") or dig(node, "status", "capacity")
-    return {resource: in_units(resource, amount) for resource, amount in thousandths(stated).items()}
+    amounts = dig(node, "status", "allocatable") or dig(node, "status", "capacity")
+    return {resource: in_units(resource, amount) for resource, amount in thousandths(amounts).items()}
+
+
+def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
+    """Yield each container, and whether it runs as long as the pod. Of init containers, only sidecars do."""
+    for container in pod["spec"].get("initContainers") or ():
+        yield container, container.get("restartPolicy") == "Always"
+    for container in pod["spec"].get("containers") or ():
+        yield container, True
+
+
+def peak_amounts(spec: Json, amounts_of: Callable[[Json], Mapping[str, int]]) -> dict[str, int]:
+    """Return the most of each resource that a pod's containers have at any one time."""
+    long_running: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container, keeps_running in in_starting_order({"spec": spec}):
+        for resource, amount in amounts_of(container).items():
+            needed = long_running.get(resource, 0) + amount
+            peak[resource] = max(peak.get(resource, 0), needed)
+            if keeps_running:
+                long_running[resource] = needed
+    return peak
+
+
+def stated(owner: Json, section: str) -> Json:
+    """Return the requests or the limits of a container or a pod. A request defaults to its limit."""
+    resources = owner.get("resources") or {}
+    limits = resources.get("limits") or {}
+    return limits if section == "limits" else {**limits, **(resources.get("requests") or {})}
 
 
 def container_requests(spec: Json) -> dict[str, int]:
     """Return the most thousandths of each resource that the containers request at any one time."""
-    long_running: dict[str, int] = {}
-    peak: dict[str, int] = {}
-    for section in "initContainers", "containers":
-        for container in spec.get(section) or ():
-            given = container.get("resources") or {}
-            keeps_running = section == "containers" or container.get("restartPolicy") == "Always"
-            # The API server takes a missing request from the limit.
-            requests = thousandths(given.get("limits")) | thousandths(given.get("requests"))
-            for resource, amount in requests.items():
-                needed = long_running.get(resource, 0) + amount
-                peak[resource] = max(peak.get(resource, 0), needed)
-                if keeps_running:
-                    long_running[resource] = needed
-    return peak
+    return peak_amounts(spec, lambda container: thousandths(stated(container, "requests")))
 
 
 def pod_level_requests(spec: Json, of_containers: dict[str, int]) -> dict[str, int]:

@@ -9,7 +9,13 @@ from adapters.k8s.api import CLAIM, CLAIM_TEMPLATE, Json, Kind, dig, has_labels,
 from adapters.k8s.codecs.claim_specs import decode_claim_spec
 from adapters.k8s.codecs.claims import claim_names, decode_tolerations, extended_requests, pods_of
 from adapters.k8s.codecs.closed_claims import CLOSED, decode_shared_claim
-from adapters.k8s.codecs.compute import is_extended, node_compute, pod_compute
+from adapters.k8s.codecs.compute import (
+    in_starting_order,
+    is_extended,
+    node_compute,
+    peak_amounts,
+    pod_compute,
+)
 from adapters.k8s.codecs.node_annotations import read_report
 from adapters.k8s.codecs.pod_rules import decode_identity, decode_pod_rules, decode_terms
 from adapters.k8s.codecs.resource_slices import decode_taint
@@ -57,15 +63,7 @@ def fractional_resources(container: Json) -> list[str]:
 
 def pod_extended_resources(pod: Json) -> dict[str, int]:
     """Return the most of each extended resource that the pod needs at any one time."""
-    long_running: dict[str, int] = {}
-    peak: dict[str, int] = {}
-    for container, keeps_running in in_starting_order(pod):
-        for resource, count in container_extended_resources(container).items():
-            needed = long_running.get(resource, 0) + count
-            peak[resource] = max(peak.get(resource, 0), needed)
-            if keeps_running:
-                long_running[resource] = needed
-    return peak
+    return peak_amounts(pod["spec"], container_extended_resources)
 
 
 def decode_resource_use(pod: Json) -> PodResourceUse:
@@ -90,14 +88,6 @@ def _container_limits(pod: Json) -> Iterator[ContainerLimits]:
         asked = sorted(container_extended_resources(container).items())
         numbered = tuple((resource, count, names.index(resource)) for resource, count in asked)
         yield ContainerLimits(container["name"], keeps_running, numbered)
-
-
-def in_starting_order(pod: Json) -> Iterator[tuple[Json, bool]]:
-    """Yield each container, and whether it runs as long as the pod. Of init containers, only sidecars do."""
-    for container in pod["spec"].get("initContainers") or ():
-        yield container, container.get("restartPolicy") == "Always"
-    for container in pod["spec"].get("containers") or ():
-        yield container, True
 
 
 def resource_faults(container: Json, path: FieldPath) -> Iterator[FieldError]:

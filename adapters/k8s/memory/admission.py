@@ -19,7 +19,9 @@ from adapters.k8s.api import (
     LIMIT_RANGE,
     NAMESPACE,
     POD,
+    PRIORITY_CLASS,
     QUOTA,
+    RUNTIME_CLASS,
     TAINT_RULE,
     Json,
     Kind,
@@ -61,7 +63,8 @@ from core.model.document import Document, FieldError, FieldPath
 from core.model.resource_slice import Feature
 from core.text import release_name
 
-_POLICIES = (BUDGET, QUOTA, LIMIT_RANGE)
+_POD_DEFAULTS = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
+_POLICIES = (BUDGET, QUOTA, *_POD_DEFAULTS)
 _KINDS = (NAMESPACE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, TAINT_RULE, *_POLICIES, POD, *WORKLOADS)
 _BY_NAME = {kind.name: kind for kind in _KINDS}
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
@@ -105,8 +108,8 @@ class Admission:
                 skipped[qualified_kind(document.data)] += 1
         uids = {str(dig(document.data, "metadata", "uid")) for _, document in known}
         now = self._now()
-        # Namespaces and LimitRanges go first, because they decide what the rest may ask for, and get.
-        for kind, document in sorted(known, key=lambda entry: entry[0] not in (NAMESPACE, LIMIT_RANGE)):
+        # These go first, because they decide what the rest may ask for, and get.
+        for kind, document in sorted(known, key=lambda entry: entry[0] not in (NAMESPACE, *_POD_DEFAULTS)):
             body = document.data
             if fault := next(_shape_faults(kind, body), None) or next(self._faults(kind, body), None):
                 raise document.refusal(Code.BAD_MANIFEST, fault)
@@ -138,6 +141,8 @@ class Admission:
             yield from selector_faults(selector, _RULE_SELECTOR, self._check_selector)
         elif kind is BUDGET:
             yield from budget_faults(body)
+        elif kind is RUNTIME_CLASS:
+            yield from scheduling_faults(body.get("scheduling") or {}, ("scheduling",))
         elif kind is QUOTA:
             yield from quota_faults(body)
         elif kind is POD or kind in WORKLOADS:

@@ -14,7 +14,6 @@ from adapters.k8s.api import (
     DEVICE_CLASS,
     DRA_GROUP,
     DRA_VERSIONS,
-    LIMIT_RANGE,
     NODE,
     POD,
     SLICE,
@@ -31,7 +30,6 @@ from adapters.k8s.api import (
     ref_of,
 )
 from adapters.k8s.memory.budgets import require_budget_allows
-from adapters.k8s.memory.limit_ranges import with_default_resources
 from adapters.k8s.memory.validation.writes import (
     validate,
     validate_metadata,
@@ -92,6 +90,8 @@ class MemoryApi:
         self._observers: defaultdict[Kind, list[Observer]] = defaultdict(list)
         self._valid_specs: dict[int, Json] = {}
         """This holds, by identity, claims' specs that passed validation. A template's claims share one."""
+        self.admit_pod: Callable[[Json], Json] = lambda pod: pod
+        """This is given each new pod, and returns what is to be stored."""
         self.revision = 0
 
     def observe(self, kind: Kind, observer: Observer) -> None:
@@ -233,8 +233,8 @@ class MemoryApi:
 
     def _admitted(self, kind: Kind, old: Json | None, body: Json) -> Json:
         """Return the object as it would be stored, or raise InvalidObject."""
-        if kind is POD and not old and self._objects[LIMIT_RANGE]:
-            return with_default_resources(body, self.find(LIMIT_RANGE, ref_of(body).namespace))
+        if kind is POD and not old:
+            return self.admit_pod(body)
         if kind.group != DRA_GROUP:
             return body
         if dig(body, "metadata", "annotations", RECORDED) is not None:

@@ -9,6 +9,7 @@ from adapters.k8s.memory.control_plane import ControlPlane, stored
 from adapters.k8s.memory.controllers import Controllers
 from adapters.k8s.memory.kubelet import DeviceManager, Kubelet, KubeletHost
 from adapters.k8s.memory.pinned_pods import PinnedPods
+from adapters.k8s.memory.pod_admission import PodAdmission
 from adapters.k8s.memory.quotas import Quotas
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.scheduler import Scheduler
@@ -41,7 +42,7 @@ class MemoryCluster:
         self.api = (control_plane or ControlPlane()).new_api()
         self._admission = Admission(self.api, check_selector, simulating=True)
         self._controllers = Controllers(self.api)
-        self.quotas = Quotas(self.api)
+        self.quotas = Quotas(self.api, PodAdmission(self.api).refusals)
         self.scheduler = Scheduler(self.api, allocator, self.quotas)
         self._pinned_pods = PinnedPods(self.api, self.scheduler.node_infos)
         self._kubelets: dict[str, Kubelet] = {}

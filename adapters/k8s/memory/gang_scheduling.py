@@ -188,8 +188,8 @@ class GangScheduler:
 def _too_few(gang: Gang, minimum: int, admitted: int, total: int) -> Problem:
     cause = f"Gang {gang.name} needs {minimum} pods at once, and has only {admitted}"
     if total >= minimum:
-        cause += f", because a quota holds back {total - admitted}"
-        return Problem(Code.GANG_INCOMPLETE, cause, "Raise the quota, or lower the gang's minimum")
+        cause += f", because a quota or a LimitRange holds back {total - admitted}"
+        return Problem(Code.GANG_INCOMPLETE, cause, "Raise the quota or limit, or lower the gang's minimum")
     return Problem(Code.GANG_INCOMPLETE, cause, "Add its other pods, or lower its minimum")
 
 

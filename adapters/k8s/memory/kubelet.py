@@ -12,7 +12,8 @@ from typing import Protocol
 
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import claim_names, extended_claim_name, extended_requests, pods_of
-from adapters.k8s.codecs.pods import container_extended_resources, in_starting_order
+from adapters.k8s.codecs.compute import in_starting_order
+from adapters.k8s.codecs.pods import container_extended_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.workloads import (
     endless_init_container,

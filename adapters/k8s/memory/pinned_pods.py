@@ -10,9 +10,18 @@ from adapters.k8s.memory.workloads import fail
 from core.errors import Code, Problem
 from core.model.resources import is_gpu_resource
 from core.scheduling.filter.compute import compute_rejection, short_resource
-from core.scheduling.filter.requirements import NodeInfo, PodRequirements, affinity_rejection
+from core.scheduling.filter.requirements import (
+    CPU,
+    MEMORY,
+    PODS,
+    NodeInfo,
+    PodRequirements,
+    affinity_rejection,
+    taint_rejection,
+)
 
 _REMEDY = "Replace nodeName with a nodeSelector, so that the scheduler finds it a node"
+_CHECKED_FIRST = (PODS, CPU, MEMORY, "ephemeral-storage")
 
 
 class PinnedPods:
@@ -49,6 +58,9 @@ class PinnedPods:
 
 def _refusal(requirements: PodRequirements, node_info: NodeInfo) -> tuple[str, str] | None:
     """Return the reason and the message for the pod's status, if the kubelet rejects it."""
+    asked = dict(requirements.compute)
+    in_order = {name: asked[name] for name in _CHECKED_FIRST if name in asked} | asked
+    requirements = replace(requirements, compute=tuple(in_order.items()))
     if rejection := compute_rejection(requirements, node_info):
         return f"OutOf{short_resource(requirements, node_info)}", _message(node_info, rejection.problem.cause)
     for resource, count in requirements.resources:
@@ -59,6 +71,9 @@ def _refusal(requirements: PodRequirements, node_info: NodeInfo) -> tuple[str, s
             return f"OutOf{resource}", _message(node_info, cause)
     if rejection := affinity_rejection(requirements, node_info):
         return "NodeAffinity", _message(node_info, rejection.problem.cause)
+    evicting = tuple(taint for taint in node_info.taints if taint.effect == "NoExecute")
+    if rejection := taint_rejection(requirements, replace(node_info, taints=evicting)):
+        return "TaintToleration", _message(node_info, rejection.problem.cause)
     return None
 
 

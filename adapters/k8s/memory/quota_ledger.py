@@ -1,15 +1,10 @@
 """Keeps the account of one ResourceQuota, and words its refusals."""
 
 from collections import Counter
-from fractions import Fraction
 
 from adapters.k8s.api import Json, dig, ref_of
-from adapters.k8s.memory.quota_usage import Scope, Usage, amounts, is_in_scope, unstated
+from adapters.k8s.memory.quota_usage import Scope, Usage, amounts, format_billionths, is_in_scope, unstated
 from core.errors import Code, Problem
-from core.model.quantity import format_quantity
-from core.scheduling.allocator.counters import NANO
-
-_MILLI = NANO // 1000
 
 
 class QuotaLedger:
@@ -36,7 +31,8 @@ class QuotaLedger:
             cause = f"{refuses}, which must specify {keys} for: {containers}"
             return Problem(Code.QUOTA_EXCEEDED, cause, "Set them, or add a LimitRange with defaults")
         exceeded = [
-            f"{_format(usage[key])} of {key}, with {_format(self.used[key])} used and {_format(most)} allowed"
+            f"{format_billionths(usage[key])} of {key}, "
+            f"with {format_billionths(self.used[key])} used and {format_billionths(most)} allowed"
             for key, most in self.hard.items()
             if usage.get(key) and self.used[key] + usage[key] > most
         ]
@@ -53,9 +49,3 @@ def scopes_of(quota: Json) -> list[Scope]:
     return [
         Scope(it["scopeName"], it["operator"], tuple(it.get("values") or ())) for it in (*plain, *selected)
     ]
-
-
-def _format(billionths: int) -> str:
-    if billionths % NANO and not billionths % _MILLI:
-        return f"{billionths // _MILLI}m"
-    return format_quantity(Fraction(billionths, NANO))

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from adapters.k8s.api import DEVICE_CLASS, Json, dig
 from adapters.k8s.codecs.claims import alternatives_of
-from adapters.k8s.codecs.compute import pod_compute
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, in_starting_order, pod_extended_resources
+from adapters.k8s.codecs.compute import in_starting_order, pod_compute, stated
+from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, pod_extended_resources
 from adapters.k8s.memory.api_server import MemoryApi
-from core.model.quantity import parse_quantity
+from core.model.quantity import format_quantity, parse_quantity
 from core.model.resource_slice import Feature
 from core.scheduling.allocator.counters import NANO
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
@@ -24,6 +25,7 @@ CLAIM_COUNT = "count/resourceclaims.resource.k8s.io"
 DEVICES_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 COMPUTE = ("cpu", "memory", "ephemeral-storage")
 
+_MILLI = NANO // 1000
 _MOST_DEVICES = 32
 _PREFERRED_AFFINITY = "preferredDuringSchedulingIgnoredDuringExecution"
 _MUST_BE_STATED = {
@@ -43,6 +45,12 @@ class Scope(NamedTuple):
 
 def amounts(quantities: Json | None) -> Usage:
     return {name: _billionths(str(quantity or 0)) for name, quantity in (quantities or {}).items()}
+
+
+def format_billionths(amount: int) -> str:
+    if amount % NANO and not amount % _MILLI:
+        return f"{amount // _MILLI}m"
+    return format_quantity(Fraction(amount, NANO))
 
 
 def pod_usage(pod: Json) -> Usage:
@@ -76,12 +84,12 @@ def claim_usage(requests: Iterable[Json], store: MemoryApi, paid_by: Json | None
 
 def unstated(pod: Json, keys: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each of a quota's keys that every container must state, with each container that does not."""
-    if _stated(pod["spec"], "requests"):
+    if stated(pod["spec"], "requests"):
         return
     for key in (key for key in keys if key in _MUST_BE_STATED):
         section, resource = _MUST_BE_STATED[key]
         for container, _ in in_starting_order(pod):
-            if resource not in _stated(container, section):
+            if resource not in stated(container, section):
                 yield key, container["name"]
 
 
@@ -107,23 +115,16 @@ def _billionths(quantity: str) -> int:
     return int(parse_quantity(quantity) * NANO)
 
 
-def _stated(owner: Json, section: str) -> Json:
-    """Return the requests or the limits of a container or a pod. A request defaults to its limit."""
-    resources = owner.get("resources") or {}
-    limits = resources.get("limits") or {}
-    return limits if section == "limits" else {**limits, **(resources.get("requests") or {})}
-
-
 def _compute(pod: Json) -> Usage:
     units = pod_compute(pod).items()
-    return {name: amount * (NANO // 1000 if name == CPU else NANO) for name, amount in units if name != PODS}
+    return {name: amount * (_MILLI if name == CPU else NANO) for name, amount in units if name != PODS}
 
 
 def _limits(pod: Json) -> Usage:
     """Add up the limits as requests are added up. Overhead raises only a limit that is set."""
 
     def limits_only(owner: Json) -> Json:
-        return {**owner, "resources": {"requests": _stated(owner, "limits")}}
+        return {**owner, "resources": {"requests": stated(owner, "limits")}}
 
     spec = limits_only(pod["spec"])
     spec |= {part: list(map(limits_only, spec.get(part) or ())) for part in ("initContainers", "containers")}
@@ -142,8 +143,8 @@ def _most_by_class(request: Json) -> Counter[str]:
 
 def _is_best_effort(pod: Json) -> bool:
     owners = (pod["spec"], *(container for container, _ in in_starting_order(pod)))
-    stated = (amounts(_stated(owner, section)) for owner in owners for section in ("requests", "limits"))
-    return not any(each.get("cpu") or each.get("memory") for each in stated)
+    given = (amounts(stated(owner, section)) for owner in owners for section in ("requests", "limits"))
+    return not any(each.get("cpu") or each.get("memory") for each in given)
 
 
 def _terms(pod: Json) -> Iterator[Json]:

@@ -5,7 +5,7 @@ show it, and it is admitted as soon as there is room, as its controller would cr
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from adapters.k8s.api import CLAIM, POD, QUOTA, Json, Kind, dig, ref_of
@@ -27,8 +27,10 @@ _Name = tuple[str, str]
 class Quotas:
     """This class stands in for the quota controller and the admission plugin. With no quota, it is idle."""
 
-    def __init__(self, store: MemoryApi) -> None:
+    def __init__(self, store: MemoryApi, refused_pods: Mapping[str, Problem]) -> None:
+        """`refused_pods` has by UID the pods that earlier admission plugins refused. They are held too."""
         self._store = store
+        self._refused_pods = refused_pods
         self._ledgers: dict[str, list[QuotaLedger]] = {}
         self._seen_revision = 0
         """An object that was written before this revision predates any new quota, which cannot refuse it."""
@@ -89,18 +91,22 @@ class Quotas:
             self.charge_limits(pod, limits, -1)
 
     def _open_ledgers(self) -> bool:
-        """Begin each quota's account afresh. Return whether there is a quota, or a pod that one held."""
+        """Begin each quota's account afresh. Return whether there is a quota, or a pod that is refused."""
         self._ledgers = {}
         for body in self._store.find(QUOTA):
             self._ledgers.setdefault(ref_of(body).namespace, []).append(self._new_ledger(body))
-        return bool(self._ledgers or self._held)
+        return bool(self._ledgers or self._held or self._refused_pods)
 
     def _judge_claims(self) -> tuple[dict[str, Json], dict[str, list[Json]]]:
         """Charge what is not new, and judge the new claims that no pod owns.
 
         Return the pods that quotas bear on, and the new claims of each, by the pod's UID.
         """
-        pods = {ref_of(it).uid: it for it in self._store.find(POD) if self.governs(it) or self.holds(it)}
+        pods = {
+            uid: it
+            for it in self._store.find(POD)
+            if (uid := it["metadata"]["uid"]) in self._refused_pods or self.governs(it) or self.holds(it)
+        }
         for uid, pod in pods.items():
             if not self._is_new(pod):
                 usage = None if has_failed(pod) else self._admitted.get(uid)
@@ -136,6 +142,8 @@ class Quotas:
     def _why_held(self, pod: Json, new_claims: Iterable[Json]) -> Problem | None:
         """Admit the pod and then its claims from templates, and return the first refusal."""
         ref = ref_of(pod)
+        if why := self._refused_pods.get(ref.uid):
+            return why
         if ref.uid not in self._admitted and (why := self._try_to_admit(pod, "the pod", pod_usage(pod), pod)):
             return why
         refusals = [self._try_to_admit(it, "the pod's claim", self._claim_usage(it)) for it in new_claims]

@@ -3,6 +3,7 @@
 No agent runs on the copied nodes: what they offered is taken as given, and their pods always start.
 """
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import partial
@@ -16,7 +17,9 @@ from adapters.k8s.api import (
     NAMESPACE,
     NODE,
     POD,
+    PRIORITY_CLASS,
     QUOTA,
+    RUNTIME_CLASS,
     SLICE,
     TAINT_RULE,
     Api,
@@ -31,7 +34,6 @@ from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.codecs.resource_slices import decode_taint_rules, pools_by_node
 from adapters.k8s.memory.api_server import DRA_VERSION_FROM, RECORDED, MemoryApi, merge
 from adapters.k8s.memory.control_plane import DRA_ON_FROM, ControlPlane, stored
-from adapters.k8s.memory.limit_ranges import defaults_of
 from adapters.k8s.memory.quota_ledger import QuotaLedger
 from adapters.k8s.memory.quota_usage import amounts
 from adapters.k8s.readers.explain import read_lists, read_taint_rules
@@ -43,7 +45,7 @@ from core.model.document import Document, FieldError
 from core.model.releases import NEWEST, Release, release
 from core.model.resource_slice import DRIVER_NAME, Feature
 
-_POLICIES = (QUOTA, LIMIT_RANGE)
+_POLICIES = (QUOTA, LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
 KINDS = {
     kind.name: kind
     for kind in (NAMESPACE, NODE, SLICE, DEVICE_CLASS, CLAIM_TEMPLATE, CLAIM, POD, TAINT_RULE, *_POLICIES)
@@ -55,6 +57,18 @@ _DEVICE_FIELDS = {
     "taints": Feature.DEVICE_TAINTS,
 }
 # Each is called only to find out whether it raises.
+
+
+def _decode_limit_range(body: Json) -> object:
+    items = dig(body, "spec", "limits") or ()
+    return [(item["type"], [amounts(item[name]) for name in item if name != "type"]) for item in items]
+
+
+def _decode_runtime_class(body: Json) -> object:
+    spec = {**(body.get("scheduling") or {}), "overhead": dig(body, "overhead", "podFixed")}
+    return hash(decode_requirements({"spec": spec}))
+
+
 _DECODERS: dict[Kind, Callable[[Json], object]] = {
     NODE: lambda body: decode_node_info(body, (), {}),
     SLICE: lambda body: pools_by_node([body]),
@@ -64,7 +78,9 @@ _DECODERS: dict[Kind, Callable[[Json], object]] = {
     TAINT_RULE: lambda body: decode_taint_rules([body]),
     CLAIM: lambda body: (decode_claim_spec(body), allocated_devices(body), pods_of(body)),
     QUOTA: lambda body: (QuotaLedger(body), amounts(dig(body, "status", "used"))),
-    LIMIT_RANGE: lambda body: list(map(amounts, defaults_of(body))),
+    LIMIT_RANGE: _decode_limit_range,
+    PRIORITY_CLASS: lambda body: operator.index(body["value"]),
+    RUNTIME_CLASS: _decode_runtime_class,
     POD: lambda body: (hash(decode_requirements(body)), extended_requests(body)),
 }
 

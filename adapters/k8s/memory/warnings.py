@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
-from adapters.k8s.api import CLAIM, LIMIT_RANGE, NODE, POD, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_requests
 from adapters.k8s.codecs.compute import node_compute, pod_compute
 from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
@@ -12,7 +12,8 @@ from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.controllers import evictions
 from adapters.k8s.memory.gangs import scheduling_group_notes, unsimulated_group_notes
 from adapters.k8s.memory.kubelet import containers_of
-from adapters.k8s.memory.limit_ranges import unsimulated_bound_notes
+from adapters.k8s.memory.pod_admission import unknown_runtime_class_notes
+from adapters.k8s.memory.pod_labels import unsimulated_label_notes
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.replicas import template_key
 from adapters.k8s.memory.validation.quotas import quota_warnings, unsimulated_quota_notes
@@ -62,7 +63,7 @@ def unsimulated_notes(api: MemoryApi) -> list[str]:
     notes = [f"`{field}`, as in {user}, is not simulated" for field, user in first_user.items()]
     notes += _unchecked_requests(api, pods)
     notes += (*unsimulated_group_notes(api), *unsimulated_quota_notes(api))
-    notes += unsimulated_bound_notes(api.find(LIMIT_RANGE))
+    notes += (*unknown_runtime_class_notes(api, pods), *unsimulated_label_notes(pods))
     if stuck := next(filter(endless_init_container, pods), None):
         notes.append(
             f"An init container that runs `sleep`, as in pod {ref_of(stuck)}, is assumed to never end"

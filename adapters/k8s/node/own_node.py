@@ -13,11 +13,11 @@ from adapters.k8s.api import (
     GPUDRA,
     NODE,
     POD,
+    RUNTIME_CLASS,
     SLICE,
     Api,
     Conflict,
     Json,
-    Kind,
     NotFound,
     WatchableApi,
     dig,
@@ -42,7 +42,6 @@ from core.ports.cluster import GpuPod, PodInfo, PodSpec
 
 _log = logging.getLogger(__name__)
 
-_RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io", "runtimeclasses", namespaced=False)
 # A failed discovery of DRA's API is cached for this long.
 _DRA_NOT_SERVED_SECONDS = 60
 _RETRY_SECONDS = 5
@@ -252,7 +251,7 @@ class ApiNodeReader:
 
     def runtime_handler(self, runtime_class: str) -> str:
         try:
-            return str(self._api.get(_RUNTIME_CLASS, runtime_class)["handler"])
+            return str(self._api.get(RUNTIME_CLASS, runtime_class)["handler"])
         except GpudraError as error:
             if error.problem.code is Code.API_UNREACHABLE:
                 raise

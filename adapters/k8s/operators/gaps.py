@@ -23,7 +23,6 @@ _CONSTRAINING_KINDS = {
     ("autoscaling.k8s.io", "VerticalPodAutoscaler"): "changes the requests of pods",
     ("kyverno.io", "ClusterPolicy"): "may change or refuse pods",
     ("kyverno.io", "Policy"): "may change or refuse pods",
-    ("node.k8s.io", "RuntimeClass"): "may add a node selector and overhead to pods",
     ("scheduling.x-k8s.io", "ElasticQuota"): "limits what pods may ask for",
 }
 

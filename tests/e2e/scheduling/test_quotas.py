@@ -1,11 +1,12 @@
 """The real API server refuses the same pods and claims as `simulate`, whose tests have the same cases."""
 
+import re
 import uuid
 from contextlib import ExitStack, closing
 
 import pytest
 
-from adapters.k8s.api import CLAIM, NAMESPACE, POD, QUOTA, dig
+from adapters.k8s.api import CLAIM, LIMIT_RANGE, NAMESPACE, POD, QUOTA, dig
 from adapters.k8s.client.credentials import load_credentials
 from adapters.k8s.client.live import LiveApi
 from adapters.k8s.memory.api_server import merge
@@ -15,7 +16,8 @@ from tests.support.scheduling.quota_cases import CASES, to_be_refused
 
 pytestmark = pytest.mark.cluster
 
-KINDS = {kind.name: kind for kind in (CLAIM, POD, QUOTA)}
+KINDS = {kind.name: kind for kind in (CLAIM, LIMIT_RANGE, POD, QUOTA)}
+REFUSAL = re.compile("quota: team|(usage|ratio) per (Container|Pod)|less than or equal to cpu limit")
 
 
 def create(api, namespace, body):
@@ -35,7 +37,7 @@ def refused(api, namespace, items):
         try:
             create(api, namespace, body)
         except GpudraError as error:
-            if "quota: team" not in str(error):
+            if not REFUSAL.search(str(error)):
                 raise
             yield body["metadata"]["name"]
 

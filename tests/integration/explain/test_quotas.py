@@ -23,13 +23,22 @@ from tests.support.diagnostics.workloads import (
     workload,
 )
 from tests.support.paths import REPOSITORY
-from tests.support.scheduling.quota_cases import CASES, DEVICES, claim, of_class, pod, quota, to_be_refused
+from tests.support.scheduling.quota_cases import (
+    CASES,
+    DEVICES,
+    claim,
+    limit_range,
+    of_class,
+    pod,
+    quota,
+    to_be_refused,
+)
 
 GPUS = f"requests.{GPU}"
 
 
 def refused(result):
-    pods = [pod["name"] for pod in result.json["pods"] if pod["code"] == "QuotaExceeded"]
+    pods = [pod["name"] for pod in result.json["pods"] if pod["code"] in ("QuotaExceeded", "PodRefused")]
     return pods + [claim["name"] for claim in result.json["claims"] if claim["refusal"]]
 
 
@@ -139,13 +148,11 @@ def test_the_example_keeps_each_team_to_its_gpus_however_it_asks(simulate, tmp_p
     ],
 )
 def test_the_defaults_of_a_limit_range_are_what_a_quota_counts(simulate, bounds, own, expected):
-    limit_range = {**quota({}), "kind": "LimitRange", "spec": {"limits": [{"type": "Container", **bounds}]}}
     deployment = workload("Deployment", [pod("w", limits=own)], replicas=3)
 
-    result = simulate([*deployment, quota({"requests.cpu": 2}), limit_range], "--node=t4")
+    result = simulate([*deployment, quota({"requests.cpu": 2}), limit_range(**bounds)], "--node=t4")
 
     assert refused(result) == expected
-    assert any("Refusal by `max`" in note for note in result.json["notes"]) == ("max" in bounds)
 
 
 def in_default(body, **more):
@@ -178,6 +185,7 @@ def test_a_clusters_quotas_are_copied_or_said_to_be_unread(simulate, world):
 
     assert result.status == 0
     assert any("may not list resourcequotas" in note for note in result.json["notes"])
+    assert simulate([pod("p")], "--cluster", "--node=extra=t4", "--strict").status == 1
 
 
 def test_a_quota_spares_earlier_pods_and_admits_a_refused_one_when_there_is_room():

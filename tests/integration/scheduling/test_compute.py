@@ -92,6 +92,21 @@ def test_a_kubelet_fails_a_pod_that_names_a_node_without_room(simulate):
     assert [it["code"] for it in result.json["pods"][1:4]] == ["OutOfcpu", "OutOfrdma/ib", "NodeAffinity"]
 
 
+@pytest.mark.parametrize(("effect", "code"), [("NoExecute", "TaintToleration"), ("NoSchedule", None)])
+def test_a_kubelet_heeds_only_a_taint_that_evicts(simulate, effect, code):
+    tainted = node("n", taints=[{"key": "broken", "effect": effect}])
+    assert simulate(pod("p", nodeName="n"), fleet=[tainted]).json["pods"][0]["code"] == code
+
+
+def test_a_kubelet_names_cpu_before_memory(simulate):
+    result = simulate(pod("p", {"memory": "1Ti", "cpu": 99}, nodeName="small"), fleet=[SMALL])
+    assert result.json["pods"][0]["code"] == "OutOfcpu"
+
+
+def test_an_instance_type_holds_only_so_many_pods(simulate):
+    assert phases(simulate(deployment("web", 30), flags=["--node=g4dn.xlarge"])).count("Running") == 29
+
+
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [

@@ -78,6 +78,19 @@ def test_a_spread_goes_back_to_a_zone_that_it_had_to_skip(simulate):
     assert Counter(name[0] for name in nodes_of(result)) == {"a": 4, "b": 4}
 
 
+def test_workloads_that_let_each_other_on_by_turns_need_no_round_for_each_turn(simulate, monkeypatch):
+    monkeypatch.setattr("adapters.k8s.memory.cluster._MAX_ROUNDS", 4)
+    rules = {"labels": WEB, "topologySpreadConstraints": [spread("web", nodeAffinityPolicy="Ignore")]}
+    pair = [deployment(zone, 20, nodeSelector={ZONE: zone}, **rules) for zone in "ab"]
+    assert simulate(*pair, fleet=FLEET).status == 0
+
+
+def test_a_rule_that_selects_by_a_pods_own_label_gets_a_note(simulate):
+    by_name = {"matchLabels": {"statefulset.kubernetes.io/pod-name": "db-0"}}
+    result = simulate(pod("p", affinity=apart({"labelSelector": by_name, "topologyKey": HOST})), fleet=FLEET)
+    assert "lack the label statefulset.kubernetes.io/pod-name" in result.json["ignoredConstraints"][0]
+
+
 def test_a_full_zone_holds_the_others_back(simulate):
     fleet = [*FLEET[:3], node("b1", {"pods": "1"}, {ZONE: "b"})]
     result = simulate(deployment("web", 4, topologySpreadConstraints=[spread("web")]), fleet=fleet)

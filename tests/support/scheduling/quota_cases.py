@@ -12,6 +12,10 @@ def quota(hard, name="team", **spec):
     return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": hard, **spec}}
 
 
+def limit_range(item_type="Container", **bounds):
+    return {**quota({}), "kind": "LimitRange", "spec": {"limits": [{"type": item_type, **bounds}]}}
+
+
 def container(name="main", **resources):
     return {"name": name, "image": "none", "resources": resources}
 
@@ -34,13 +38,14 @@ def _priority(operator, *values):
     return {"matchExpressions": [expression]}
 
 
+_ROOMY = quota({"pods": 99})
 _SIDECAR = {**container("side", requests={"cpu": 1}), "restartPolicy": "Always"}
 _INIT = container("init", requests={"cpu": 2})
 _ALL = merge(of_class(allocationMode="All"), {"count": None})
 _CRITICAL = "system-cluster-critical"
 _ELSEWHERE = [{"topologyKey": "zone", "namespaceSelector": {}}]
 
-# Each case is applied in order. The quota refuses those whose names begin with "no".
+# Each case is applied in order. The quota or the LimitRange refuses those whose names begin with "no".
 CASES = {
     "gpus": [
         quota({f"requests.{GPU}": 3}),
@@ -100,6 +105,29 @@ CASES = {
         claim("c", exactly=of_class(1, "mig.nvidia.com")),
     ],
     "claims-have-no-scope": [quota({DEVICES: 0}, scopes=["NotTerminating"]), claim("a", exactly=of_class())],
+    "default-limit": [
+        _ROOMY,
+        limit_range(default={"cpu": "500m"}),
+        pod("a", {"cpu": 1}, {"cpu": 1}),
+        pod("no", {"cpu": 1}),
+    ],
+    "bounds": [
+        _ROOMY,
+        limit_range(min={"cpu": 1}, max={"cpu": 4}, maxLimitRequestRatio={"cpu": 2}),
+        pod("a"),
+        pod("b", {"cpu": 1}, {"cpu": 2}),
+        pod("no-min", limits={"cpu": "999m"}),
+        pod("no-max", limits={"cpu": "4001m"}),
+        pod("no-ratio", {"cpu": 1}, {"cpu": "2001m"}),
+    ],
+    "bounds-of-a-pod": [
+        _ROOMY,
+        limit_range("Pod", max={"cpu": 1}),
+        pod("a", limits={"cpu": 1}, initContainers=[container("init", limits={"cpu": 1})]),
+        pod("b", containers=[container("x", limits={"cpu": 1}), container("y")]),
+        pod("no-limit"),
+        pod("no-sum", containers=[container(name, limits={"cpu": 1}) for name in "xy"]),
+    ],
 }
 
 
