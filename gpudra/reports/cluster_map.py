@@ -22,6 +22,7 @@ from gpudra.views.dashboard import node_entry
 
 _SOURCES = SnapshotListKind.SLICES, SnapshotListKind.CLAIMS, SnapshotListKind.TAINT_RULES
 _NOT_DRAWN = frozenset(("uuid", "index", "api", "monitored", "taints", "config", "runtime"))
+_NO_AGENT_NOTE = "On a copied node with no agent, each device that it offers is drawn as a GPU."
 _PLUGIN_NOTE = (
     "On a copied node, it is not always known which GPU a device plugin gives to a pod. "
     "Such pods are drawn on the first that are free."
@@ -37,6 +38,8 @@ def cluster_map(cluster: MemoryCluster, max_gpus: int = MAX_GPUS, first: Collect
         replace(it, report=completed_report(it, node_infos[it.name], cluster)) for it in fleet.nodes
     )
     notes = sample_notes(len(drawn), len(node_infos))
+    if any(not node_infos[name].report for name in drawn):
+        notes.append(_NO_AGENT_NOTE)
     if any(_has_plugin_pods(node_infos[name]) for name in drawn if name in cluster.recorded):
         notes.append(_PLUGIN_NOTE)
     return fleet_map((_pruned(node_entry(it)) for it in fleet_status(replace(fleet, nodes=nodes))), notes)

@@ -37,7 +37,7 @@ def sample_notes(drawn: int, in_all: int) -> list[str]:
         return []
     return [
         f"The map has {drawn:,} of the {in_all:,} nodes, chosen to show each model of GPU at each load. "
-        "All other figures are of the whole fleet."
+        "The figures above are of the whole fleet."
     ]
 
 

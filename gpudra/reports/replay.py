@@ -107,10 +107,15 @@ def _busiest(report: Report) -> Block | None:
     busiest = report["busiest"]
     nodes = [it for it in busiest["nodes"] if it["gpus"]]
     drawn = nodes_to_draw(list(map(_outline, nodes)), MAX_GPUS)
-    moment = text.moment_text(report, busiest["seconds"]) + (" UTC" if report["hasDates"] else "")
     figures = f"GPUs in use: {amount_text(busiest['gpusInUse'])}. Jobs waiting: {busiest['jobsWaiting']:,}."
-    notes = [f"At {moment}. {figures}", *sample_notes(len(drawn), len(nodes))]
+    notes = [f"{_moment(report, busiest['seconds'])}. {figures}", *sample_notes(len(drawn), len(nodes))]
     return maps(fleet_map((_node(it) for it in nodes if it["name"] in drawn), notes))
+
+
+def _moment(report: Report, seconds: float) -> str:
+    if report["hasDates"]:
+        return f"At {text.moment_text(report, seconds)} UTC"
+    return f"{duration_text(seconds - report['startSeconds'])} after the first job arrived"
 
 
 def _outline(node: Report) -> NodeOutline:

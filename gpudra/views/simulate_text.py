@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from core.errors import Code
 from core.model.quantity import format_quantity
+from core.model.resource_slice import gpu_name_of
 from core.text import counted, first_few
 from gpudra.views.moves import advice_lines
 from gpudra.views.simulate import Report
@@ -87,13 +88,19 @@ def _rounded_down(amount: int) -> str:
 
 
 def total_line(report: Report) -> str:
-    pods, gpus = report["pods"], [gpu for node in report["nodes"] for gpu in node["gpus"]]
+    pods = report["pods"]
     if not pods and any(use["used"] for use in report["use"]):
         return "No pod was added to those that the fleet has."
     running = f"{sum(pod['phase'] == 'Running' for pod in pods)} of {counted(len(pods), 'pod')} running"
-    seen = _uuids_seen(pods)
-    used = sum(any(each["uuid"] in seen for each in (gpu, *gpu.get("migInstances", ()))) for gpu in gpus)
-    return f"{running}, on {used} of {counted(len(gpus), 'GPU')}." if gpus else f"{running}."
+    # A copied node lists each partition that it offers, so several entries may be of one GPU.
+    gpu_of = {
+        each["uuid"]: (node["name"], gpu_name_of(gpu["name"]))
+        for node in report["nodes"]
+        for gpu in node["gpus"]
+        for each in (gpu, *gpu.get("migInstances", ()))
+    }
+    gpus, used = set(gpu_of.values()), {gpu_of[uuid] for uuid in _uuids_seen(pods) if uuid in gpu_of}
+    return f"{running}, on {len(used)} of {counted(len(gpus), 'GPU')}." if gpus else f"{running}."
 
 
 def _uuids_seen(pods: Sequence[Report]) -> set[str]:

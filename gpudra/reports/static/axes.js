@@ -40,8 +40,13 @@ export function timeAxis(start, end, hasDates, count) {
   const least = (end - start || 1) / count;
   if (!hasDates) {
     const [unit, name] = timeUnit(end - start);
-    const ticks = multiples(roundStep(least / unit) * unit, start, end).map((it) => [it, decimal(it / unit)]);
-    return { ticks, title: `Time, in ${name}`, words: (it) => `${decimal(it / unit)} ${name}` };
+    const elapsed = (it) => decimal((it - start) / unit);
+    const moments = multiples(roundStep(least / unit) * unit, 0, end - start).map((it) => start + it);
+    return {
+      ticks: moments.map((it) => [it, elapsed(it)]),
+      title: `Time since the first job arrived, in ${name}`,
+      words: (it) => `${elapsed(it)} ${name}`,
+    };
   }
   const step = CLOCK_STEPS.find((it) => it >= least) ?? roundStep(Math.max(least / DAY, 1)) * DAY;
   const label = (it) => (step < DAY ? dateText(it).slice(5) : dateText(it).slice(0, 10));

@@ -15,7 +15,9 @@ const LONGEST_CENTRED_LABEL = 6;
 const at = (fraction) => `${(100 * fraction).toFixed(2)}%`;
 
 function plot(tone, title, keys, ...content) {
-  const entries = keys.filter(Boolean).map(([kind, words]) => h("li", {}, h("span.key", { class: kind }), words));
+  const entries = keys
+    .filter(Boolean)
+    .map(([kind, words]) => h("li", {}, h("span.key", { class: kind }), words));
   return h(
     "figure.card.plot",
     { class: tone, "aria-label": title },
@@ -55,7 +57,9 @@ function timeline(block, pageWidth) {
     capacity > 0 && !showsCapacity && ["none", `Capacity: ${decimal(capacity)}, far above the chart`],
     waits?.includes(true) && ["waits", "Jobs were waiting"],
   ];
-  const up = amounts.ticks.map(([value, label]) => h("span", { style: { bottom: at(value / amounts.top) } }, label));
+  const up = amounts.ticks.map(([value, label]) =>
+    h("span", { style: { bottom: at(value / amounts.top) } }, label),
+  );
   return plot(
     block.tone,
     title,
@@ -87,7 +91,8 @@ function drawing({ title, edges, means, peaks, capacity, waits }, { amounts, tim
       role: "img",
       "aria-label": `${title}: ${decimal(Math.max(...peaks))} at the peak`,
     },
-    waits?.includes(true) && h("path.waits", { d: waits.map((it, index) => (it ? column(index) : "")).join("") }),
+    waits?.includes(true) &&
+      h("path.waits", { d: waits.map((it, index) => (it ? column(index) : "")).join("") }),
     h("path.grid", { d: amounts.ticks.map(([value]) => level(value)).join("") }),
     h("path.mean", { d: `M0 ${SIDE}${steps(means)}V${SIDE}z` }),
     h("path.peak", { d: `M0 ${y(peaks[0])}${steps(peaks)}` }),
@@ -107,7 +112,9 @@ export function barsBlock({ title, axis, series, bars, tone, isTime }) {
     h(
       "span.track",
       {},
-      values.map((value, index) => h("span", { class: kinds[index], style: { width: at(value / top) } })).reverse(),
+      values
+        .map((value, index) => h("span", { class: kinds[index], style: { width: at(value / top) } }))
+        .reverse(),
     ),
     h("span.value", {}, text),
   ];

@@ -52,7 +52,8 @@ function answer() {
   );
 }
 
-const figure = (it) => total(it.label, it.value, it.unit, it.meter && meter(it.meter[0], 0, it.meter[1]), it.note);
+const figure = (it) =>
+  total(it.label, it.value, it.unit, it.meter && meter(it.meter[0], 0, it.meter[1]), it.note);
 
 function section({ title, blocks }) {
   const content = blocks.map((block) => BLOCKS[block.kind](block));

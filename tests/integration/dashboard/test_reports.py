@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from core.model.config import ServingApi
+from core.model.config import MigPolicy, ServingApi
 from core.model.document import Document
 from core.node.config_manager import ConfigFlags
 from gpudra.reports.maps import NodeOutline, nodes_to_draw
@@ -128,6 +128,14 @@ def test_a_pod_that_a_copied_report_lists_is_drawn_once(gpudra):
     assert holders_drawn() == [["default/there"], []]
 
 
+def test_the_answer_counts_a_copied_gpu_once_however_many_partitions_it_offers(gpudra):
+    world = EmbeddedCluster()
+    world.add_node(Settings("old", config_flags=ConfigFlags(mig=MigPolicy.DYNAMIC)), "h100:2")
+    world.settle()
+    gpudra("simulate", save_fleet(objects_of(world.cluster)), saved(claiming("new")), "--html", PAGE)
+    assert described()["answers"] == ["1 of 1 pod running, on 1 of 2 GPUs."]
+
+
 def test_a_map_that_is_cut_short_keeps_named_and_rare_nodes():
     nodes = [*(NodeOutline(f"full-{it}", 8, "full") for it in range(100)), NodeOutline("idle", 8, "idle")]
     assert nodes_to_draw(nodes, 32, first={"full-70"}) == {"full-70", "full-0", "idle", "full-1"}
@@ -154,7 +162,9 @@ def test_plan_compares_its_options_and_has_a_map_of_each(gpudra, browser):
 
 
 def test_replay_charts_the_waiting_and_keeps_names_as_text_on_a_phone(gpudra, browser):
-    Path("jobs.csv").write_text(f"name,submit,duration,gpus\n{MARKUP},0,6h,3\nnext,2h,4h,2\nhalf,0,1h,0.5\n")
+    Path("jobs.csv").write_text(
+        f"name,submit,duration,gpus\n{MARKUP},3600,6h,3\nnext,10800,4h,2\nhalf,3600,1h,0.5\n"
+    )
     Path("nodes.csv").write_text(f"name,model,gpus\n{MARKUP},T4,4\n")
     command = "replay", "jobs.csv", "--nodes=nodes.csv"
     assert gpudra(*command, "--html", PAGE) == gpudra(*command)
@@ -162,7 +172,8 @@ def test_replay_charts_the_waiting_and_keeps_names_as_text_on_a_phone(gpudra, br
     with report(browser, viewport={"width": 400, "height": 800}, color_scheme="dark") as page:
         expect(page.locator(".answer h2")).to_contain_text("1 of 3 jobs waited on 4 GPUs")
         use = part(page, "GPUs in use")
-        expect(use.locator(".axis")).to_have_text(["GPUs", "Time, in hours"])
+        expect(use.locator(".axis")).to_have_text(["GPUs", "Time since the first job arrived, in hours"])
+        expect(use.locator(".ticks.across span")).to_have_text(["0", "5", "10"])
         assert (extent(use, "path.capacity"), extent(use, "path.peak")) == ((0, 1, 4), (0, 1, 3.5))
         assert extent(use, "path.waits").expected[:2] == pytest.approx((0.2, 0.6), abs=0.01)
         assert extent(part(page, "GPUs that the waiting jobs ask for"), "path.mean") == (0, 1, 2)
