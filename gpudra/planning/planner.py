@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from core.errors import Code, Problem
-from core.planning.purchase.model import Deadline, FleetCost, NodeCounts, cost_of
+from core.planning.purchase.model import Deadline, Demand, FleetCost, NodeCounts, cost_of
+from core.planning.purchase.patterns import PatternSpace
 from core.planning.purchase.programs import FleetSolver
 from core.planning.purchase.search import FleetSearch
 from core.planning.purchase.spares import add_spares
@@ -80,7 +81,7 @@ class Planner:
         }
         proofs = dict[frozenset[tuple[str, int]], Proof]()
         for fleet in fleets.values():
-            if proofs and self.deadline.stops_search():
+            if proofs and (not alternatives or self.deadline.stops_search()):
                 break
             self.show(f"Simulating {fleet.nodes.total():,} nodes")
             proof = prover.prove(fleet)
@@ -97,21 +98,22 @@ class Planner:
         return _on_every_type(prover.least_failures, plan.survey) if is_hopeless else []
 
     def _searches(self, plan: Plan, alternatives: bool) -> list[FleetSearch]:
-        """Search among all types, and then on each type that can hold every group."""
-        groups, solver = (
-            plan.groups,
-            FleetSolver(plan.survey.setup.catalog.weights, self.solver, self.deadline),
-        )
-        whole = [it for it in groups.spaces.values() if it.sizes.keys() >= groups.demand.keys()]
-        searches = list[FleetSearch]()
-        for spaces in [list(groups.spaces.values()), *([it] for it in whole if len(groups.spaces) > 1)]:
-            if searches and (not alternatives or self.deadline.stops_search()):
-                break
-            self.show(f"Searching fleets of {', '.join(it.name for it in spaces)}")
-            searches.append(FleetSearch(spaces, groups.demand, solver).run())
-            if self.spares:
-                add_spares(searches[-1], self.spares)
+        """Search among all types, and then on each that can hold every group, if that is asked or may win."""
+        spaces, demand = list(plan.groups.spaces.values()), plan.groups.demand
+        solver = FleetSolver(plan.survey.setup.catalog.weights, self.solver, self.deadline)
+        searches = [mix := self._search(spaces, demand, solver)]
+        for space in (it for it in spaces if len(spaces) > 1 and it.sizes.keys() >= demand.keys()):
+            may_win = mix.can_go_on() and solver.by_size([space], demand)[0].bound < mix.cost
+            if (alternatives or may_win) and not self.deadline.stops_search():
+                searches.append(self._search([space], demand, solver))
         return searches
+
+    def _search(self, spaces: Sequence[PatternSpace], demand: Demand, solver: FleetSolver) -> FleetSearch:
+        self.show(f"Searching fleets of {', '.join(it.name for it in spaces)}")
+        search = FleetSearch(spaces, demand, solver).run()
+        if self.spares:
+            add_spares(search, self.spares)
+        return search
 
     def _option(
         self, plan: Plan, proof: Proof, searches: Sequence[FleetSearch], prover: Prover | None
@@ -127,7 +129,7 @@ class Planner:
         self.show("Looking for what the default scheduler can pack")
         in_order = not prover.largest_first(proof.nodes).failures
         # This search takes several simulations, so only the best option gets it.
-        larger = None if plan.options else prover.running_as_written(proof)
+        larger = None if plan.options else prover.larger_fleet(proof)
         return Option(proof.nodes, proof.trial, is_minimal, for_type, False, in_order, larger)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from core.model.resource_slice import SHARES
 from core.planning.purchase.grouping import has_fleet_wide_rules
 from core.planning.purchase.model import Deadline, NodeCounts, Packing, PlannedFleet, nodes_of
 from gpudra.planning import trials
@@ -39,18 +40,13 @@ class Prover:
 
     def prove(self, fleet: PlannedFleet) -> Proof:
         """Simulate each packing on only its own nodes, which is the least that any loss leaves."""
-        plain = self.as_written(fleet.nodes)
-        proved = list[Trial]()
+        plain, proved = self._running_as_written(fleet.nodes), list[Trial]()
         for packing in fleet.packings:
             nodes = nodes_of(packing)
-            proved.append(
-                plain if nodes == fleet.nodes and not plain.failures else self._steered(packing, nodes)
-            )
+            proved.append(plain if plain and nodes == fleet.nodes else self._steered(packing, nodes))
             if proved[-1].failures:
                 return Proof(fleet.nodes, proved[-1], False, packing)
-        return Proof(
-            fleet.nodes, proved[0] if plain.failures else plain, not plain.failures, fleet.packings[0]
-        )
+        return Proof(fleet.nodes, plain or proved[0], plain is not None, fleet.packings[0])
 
     def grown(self, failed: Proof, spares: int) -> Proof | None:
         """Add nodes until the rules that no pattern expresses are met, and then spares of every type."""
@@ -71,7 +67,7 @@ class Prover:
         nodes = needed + Counter(dict.fromkeys(needed, spares))
         return Proof(nodes, trial, not self.as_written(nodes).failures, packing)
 
-    def running_as_written(self, proof: Proof) -> NodeCounts | None:
+    def larger_fleet(self, proof: Proof) -> NodeCounts | None:
         """Return a larger fleet on which the manifests run as they are, if a short search finds one."""
         found = self._grow(proof.nodes, self.as_written, proof.packing, any_type=False)
         return found and found[0]
@@ -92,6 +88,15 @@ class Prover:
         return trials.steered(
             self._setup, nodes, [(it, None) for it in sorted(self._units, key=size, reverse=True)]
         )
+
+    def _running_as_written(self, nodes: NodeCounts) -> Trial | None:
+        """Return the plain simulation if every pod runs. One that cannot succeed is not run to its end."""
+        devices = {name: trials.device_count(it.trial.node_info) for name, it in self._groups.spaces.items()}
+        if self._groups.unplaceable or any(map(_may_fit_later, self._units)):
+            trial: Trial | None = self.as_written(nodes)
+        else:
+            trial = trials.as_written_unless_full(self._setup, nodes, self._units, devices)
+        return trial if trial and not trial.failures else None
 
     def _steered(self, packing: Packing, nodes: NodeCounts) -> Trial:
         """Steer each unit to its node. Those whose rules span nodes come last, and are not steered."""
@@ -151,6 +156,12 @@ class Prover:
                 enough, found = times, (larger, trial)
             times = (too_few + enough) // 2 if found else min(4 * times, most)
         return found
+
+
+def _may_fit_later(unit: Unit) -> bool:
+    """Return whether a pod of the unit may wait for others to be placed, or for an agent to offer shares."""
+    asks_for_shares = any(SHARES in dict(it.capacity) for pod in unit.requirements for it in pod.subrequests)
+    return asks_for_shares or len(unit.pods) > 1 or has_fleet_wide_rules(unit.requirements)
 
 
 def first_reason(failures: Sequence[Failure]) -> str:

@@ -13,7 +13,7 @@ from core.model.document import Document
 from core.model.immediate_claim import MODE_ANNOTATION
 from core.model.mig_config import LayoutState
 from core.planning.purchase.model import NodeCounts
-from core.scheduling.filter.requirements import NODE_NAME
+from core.scheduling.filter.requirements import NODE_NAME, NodeInfo
 from gpudra.planning.setup import Setup
 from gpudra.planning.units import Unit, is_daemon, is_holder, status_problem, workload_of
 from gpudra.simulation.cluster import EmbeddedCluster
@@ -39,11 +39,43 @@ class Trial:
     failures: Sequence[Failure]
 
 
+class _FleetFull(Exception):
+    pass
+
+
 def as_written(setup: Setup, nodes: NodeCounts, units: Iterable[Unit]) -> Trial:
     """Do what `gpudra simulate` does. Of the pods, only these units and the daemons have to run."""
     embedded = setup.new_cluster(nodes)
     embedded.apply(setup.manifests)
     return _trial(embedded, _node_types(setup, nodes, embedded), units)
+
+
+def as_written_unless_full(
+    setup: Setup, nodes: NodeCounts, units: Iterable[Unit], devices: Mapping[str, int]
+) -> Trial | None:
+    """Do the same, but return None as soon as a pod finds no node. The caller must know that to be final.
+
+    It is not while an agent has yet to publish its `devices`, which are counted by type.
+    """
+    embedded = setup.new_cluster(nodes)
+    node_types = _node_types(setup, nodes, embedded)
+
+    def on_pod(_old: Json | None, pod: Json | None) -> None:
+        if dig(pod, "status", "reason") and not dig(pod, "spec", "nodeName"):
+            node_infos = embedded.cluster.scheduler.node_infos()
+            if all(device_count(node_infos[name]) == devices[it] for name, it in node_types.items()):
+                raise _FleetFull
+
+    embedded.cluster.api.observe(POD, on_pod)
+    try:
+        embedded.apply(setup.manifests)
+    except _FleetFull:
+        return None
+    return _trial(embedded, node_types, units)
+
+
+def device_count(node_info: NodeInfo) -> int:
+    return sum(len(pool.devices) for pool in node_info.pools) + sum(node_info.allocatable.values())
 
 
 def steered(setup: Setup, nodes: NodeCounts, steps: Sequence[tuple[Unit, int | None]]) -> Trial:

@@ -23,12 +23,12 @@ class _Node:
         self._space, self._assigned, self._unplaced = space, assigned, unplaced
         self.held: list[int] = []
         self._room = space.room
-        self._used = [0.0] * len(space.room)
+        self._used = [0.0 for _ in next(iter(space.shapes.values()))]
         self._refused = set[int]()
         self._refused_claims = set[tuple[ClaimSpec, ...]]()
         totals = [
-            sum(count * space.fractions[group][n] for group, count in assigned.items() if count > 0)
-            for n in range(len(space.room))
+            sum(count * space.shapes[group][n] for group, count in assigned.items() if count > 0)
+            for n in range(len(self._used))
         ]
         self._mix = [total / (max(totals) or 1) for total in totals]
         """A node that is full of the average unit uses this much of each dimension."""
@@ -46,7 +46,7 @@ class _Node:
         """Return the first group that leaves a room which average units can fill, or else the closest."""
         closest, least = groups[0], float("inf")
         for group in groups if len(self._mix) > 1 else ():
-            used = list(map(add, self._used, self._space.fractions[group]))
+            used = list(map(add, self._used, self._space.shapes[group]))
             rest = 1 - used[self._tightest]
             projected = max(each + rest * mix for each, mix in zip(used, self._mix, strict=True))
             if projected <= 1 + 1e-9:
@@ -67,7 +67,7 @@ class _Node:
         else:
             self.held.append(group)
             self._room = self._space.less(self._room, group)
-            self._used = list(map(add, self._used, self._space.fractions[group]))
+            self._used = list(map(add, self._used, self._space.shapes[group]))
             self._unplaced[group] -= 1
             self._assigned[group] -= 1
             if group in self._space.one_per_node:

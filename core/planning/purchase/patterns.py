@@ -1,6 +1,7 @@
 """Says what a node of one type could hold, as far as sizes can tell: all its patterns, or the best one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from operator import le, sub
 from typing import NamedTuple
 
@@ -35,11 +36,14 @@ class PatternSpace:
         self.sizes = {group: tuple(it.sizes[group] for it in dimensions) for group in uses}
         self.fractions = {group: self._fractions(size) for group, size in self.sizes.items()}
         """These are the sizes as fractions of the room."""
+        is_exact = [not it.is_rounded for it in dimensions]
+        self.shapes = {group: tuple(compress(it, is_exact)) for group, it in self.fractions.items()}
+        """These are the fractions by which to pack, which leave out the rounded dimensions."""
 
     def largest_first(self, groups: Iterable[int]) -> list[int]:
         """Sort those of the groups that fit."""
         fitting = (group for group in groups if group in self.sizes)
-        return sorted(fitting, key=lambda group: (-max(self.fractions[group], default=0), group))
+        return sorted(fitting, key=lambda group: (-max(self.shapes[group], default=0), group))
 
     def most(self, group: int, room: Room, wanted: int) -> int:
         """Return how many of the wanted units of a group the room could hold."""
@@ -54,7 +58,7 @@ class PatternSpace:
 
     def load(self, groups: Iterable[int]) -> float:
         """Return how full a node with these units is, in its fullest dimension."""
-        return max(map(sum, zip(*(self.fractions[group] for group in groups), strict=True)), default=0)
+        return max(map(sum, zip(*(self.shapes[group] for group in groups), strict=True)), default=0)
 
     def verdict(self, groups: Sequence[int]) -> PatternVerdict:
         """Return whether the units fit together. The allocator is asked unless their sizes rule that out."""
@@ -121,7 +125,7 @@ def best_pattern(
     """Return the pattern whose units have the greatest value, by branch and bound."""
     groups = sorted(
         (group for group in demand if group in space.sizes and values[group] > 0),
-        key=lambda group: -values[group] / (sum(space.fractions[group]) or 1e-12),
+        key=lambda group: -values[group] / (sum(space.shapes[group]) or 1e-12),
     )
     ceilings, steps = _Ceilings(space, demand, values, groups), _Steps(most_steps)
     best = ValuedPattern(NodePattern(space.name, ()), 0, is_best=True)

@@ -27,6 +27,8 @@ class Dimension(NamedTuple):
     """An idle node has this much of it."""
     sizes: Mapping[int, int]
     """A unit of each group takes at least this much."""
+    is_rounded: bool = False
+    """It rounds another dimension's sizes, which tightens bounds but says little about how to pack."""
 
 
 class _Need(NamedTuple):
@@ -46,6 +48,8 @@ def dimensions_of(trial: NodeTrial, uses: Mapping[int, Sequence[PodResourceUse]]
 
 
 def _implies(tight: Dimension, loose: Dimension) -> bool:
+    if tight.is_rounded and not loose.is_rounded:
+        return False
     return all(size * tight.room <= tight.sizes[group] * loose.room for group, size in loose.sizes.items())
 
 
@@ -92,7 +96,7 @@ class _Devices:
         def parts(capacity: int, amount: int) -> int:
             return max(((most + 1) * amount - 1) // max(self._left(capacity), 1), 0)
 
-        return self._dimension(capacities, most * len(capacities), parts)
+        return self._dimension(capacities, most * len(capacities), parts)._replace(is_rounded=True)
 
     def _dimension(
         self, consumables: frozenset[int], room: int, size: Callable[[int, int], int]
