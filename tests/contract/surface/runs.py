@@ -31,7 +31,8 @@ _CHOICES = {
     "test": {"status", "topic"},
     "fake-gpu show": {"timeSlice", "computeMode", "fabric"},
 }
-_MAPS = {"unchecked", "memoryLimits", "nodes"}
+_MAPS = {"unchecked", "memoryLimits"}
+_MORE_MAPS = {"plan": {"nodes"}}
 
 
 class Runs:
@@ -57,7 +58,9 @@ class Runs:
     def json_lines(self):
         for command, reports in self._reports.items():
             base = command.removesuffix(" --local")
-            yield from key_lines(command, reports, _CHOICES.get(base, ()), _MAPS)
+            yield from key_lines(
+                command, reports, _CHOICES.get(base, ()), _MAPS.union(_MORE_MAPS.get(base, ()))
+            )
 
 
 @contextmanager
