@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from adapters.k8s.api import POD, Json, Kind, dig, ref_of
 from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.validation.schema import field_faults
 from core.errors import Code, Refusal
 from core.model.document import FieldError, FieldPath
@@ -99,6 +100,9 @@ class Gang:
 
 
 def gang_of(pod: Json, release: Release) -> Gang | None:
+    """A copied pod that is started again is in none: its gang has begun, and its PodGroup was not copied."""
+    if is_recorded(pod):
+        return None
     for source in SOURCES:
         if (name := _gang_name(pod, source)) and release >= source.since:
             return Gang(source, ref_of(pod).namespace, name)

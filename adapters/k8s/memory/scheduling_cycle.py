@@ -50,6 +50,7 @@ class SchedulingCycle:
         self._by_replicas: dict[DeviceId, bool] = {}
         """This says of each allocated device whether it was allocated as replicas or in shares."""
         self._awaiting_agent: set[str] = set()
+        self._chosen: set[str] = set()
 
     def place(self, requirements: PodRequirements, explain: bool = True) -> tuple[str, Allocation] | Problem:
         """Choose a node as the real scheduler does: the one with the best alternatives, then the emptiest.
@@ -68,6 +69,7 @@ class SchedulingCycle:
             if found := self._best_fit(requirements, checks) if queued else self._first_fit(requirements):
                 self._order.count_pod_on(found[0])
                 self._classes.forget(found[0])
+                self._chosen.add(found[0])
                 return found
             if not (problem or explain):
                 return UNEXPLAINED
@@ -78,9 +80,13 @@ class SchedulingCycle:
         return problem
 
     def restarted(self) -> "SchedulingCycle":
-        """Return the cycle without its refusals, for when capacity has been given back."""
+        """Return the cycle without its refusals, for when pods that it placed have been taken off again."""
         cycle = SchedulingCycle(self.node_filter, self._node_infos)
         cycle._by_replicas, cycle._awaiting_agent = self._by_replicas, self._awaiting_agent
+        # Sorting the nodes into classes again would take longer than all the rest.
+        cycle._classes = self._classes
+        for name in self._chosen:
+            self._classes.forget(name)
         return cycle
 
     def must_wait_for_agent(self, node: str, allocation: Allocation) -> bool:

@@ -7,6 +7,7 @@ from adapters.k8s.memory.gang_scheduling import GangScheduler
 from adapters.k8s.memory.gangs import GANG_ANNOTATION, GANG_MIN_ANNOTATION
 from gpudra.scenarios import manifests
 from tests.support.diagnostics.workloads import GPU, asking, claiming, node, places, use
+from tests.support.scheduling import manifests as scheduling
 
 KUEUE = "kueue.x-k8s.io/pod-group"
 ONLY_THREE = "GangDoesNotFit: Only 3 of the 4 pods that gang train needs at once fit. The next does not: "
@@ -156,6 +157,18 @@ def test_a_gang_waits_for_its_missing_pods_and_for_its_pod_group(simulate):
 
     assert reasons(few)[2].startswith("GangIncomplete: Gang train needs 4 pods at once, and has only 3.")
     assert "has no PodGroup train of scheduling.volcano.sh" in reasons(no_group)[0]
+
+
+@pytest.mark.parametrize("source", ["volcano", "kueue"])
+def test_a_copied_member_whose_node_is_lost_needs_only_its_own_room(simulate, tmp_path, source):
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "1", "controller": True}
+    member = merge(scheduling.pod("w", nodeName="a"), {"metadata": {"ownerReferences": [owner]}})
+    fleet = scheduling.node("a"), scheduling.node("b"), merge(member, SOURCES[source][1])
+    scheduling.save(tmp_path / "fleet.json", *fleet)
+
+    result = simulate([scheduling.pod("p")], "--fleet=fleet.json", "--fail-node=a")
+
+    assert (result.status, sorted(running(result))) == (0, ["p", "w"])
 
 
 def test_gangs_of_one_name_in_two_namespaces_are_two(simulate):
