@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from adapters.k8s.api import CLAIM, DAEMON_SET, POD, Json, dig, ref_of
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, is_allocated
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pods import is_allocated
 from adapters.k8s.memory.api_server import MemoryApi, merge
 from adapters.k8s.memory.workloads import WORKLOADS
 from adapters.k8s.operators.objects import group_of

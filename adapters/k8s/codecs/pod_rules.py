@@ -6,7 +6,8 @@ from adapters.k8s.api import Json, dig
 from core.scheduling.filter.pod_rules import PodAffinityTerm, PodRules, SpreadConstraint
 from core.scheduling.filter.selectors import LabelSelector, NodeSelectorRequirement, PodIdentity, PodSelector
 
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED_AFFINITY = "preferredDuringSchedulingIgnoredDuringExecution"
 DO_NOT_SCHEDULE = "DoNotSchedule"
 
 
@@ -28,7 +29,7 @@ def decode_pod_rules(pod: Json) -> PodRules | None:
 
 def decode_terms(pod: Json, field: str) -> tuple[PodAffinityTerm, ...]:
     """Return the required terms of `podAffinity` or of `podAntiAffinity`."""
-    terms = dig(pod["spec"].get("affinity"), field, REQUIRED)
+    terms = dig(pod["spec"].get("affinity"), field, REQUIRED_AFFINITY)
     return tuple(_term(term, decode_identity(pod)) for term in terms) if terms else ()
 
 

@@ -17,7 +17,7 @@ from adapters.k8s.codecs.compute import (
     pod_compute,
 )
 from adapters.k8s.codecs.node_annotations import read_report
-from adapters.k8s.codecs.pod_rules import decode_identity, decode_pod_rules, decode_terms
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY, decode_identity, decode_pod_rules, decode_terms
 from adapters.k8s.codecs.resource_slices import decode_taint
 from core.errors import Code, Refusal, refusal
 from core.model.claim import MAX_CONSUMERS
@@ -40,7 +40,6 @@ from core.scheduling.filter.selectors import NodeSelectorRequirement
 Lookup = Callable[[Kind, str, str], Json | None]
 """A lookup returns the object of this kind, name and namespace, or None."""
 
-REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 EXTENDED_CLAIM_ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
 """This annotation marks the claim that the scheduler has made for a pod's extended resources."""
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from adapters.k8s.api import DEVICE_CLASS, Json, dig
 from adapters.k8s.codecs.claims import alternatives_of
 from adapters.k8s.codecs.compute import in_starting_order, pod_compute, stated
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, pod_extended_resources
+from adapters.k8s.codecs.pod_rules import PREFERRED_AFFINITY, REQUIRED_AFFINITY
+from adapters.k8s.codecs.pods import pod_extended_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from core.model.quantity import format_quantity, parse_quantity
 from core.model.resource_slice import Feature
@@ -27,7 +28,6 @@ COMPUTE = ("cpu", "memory", "ephemeral-storage")
 
 _MILLI = NANO // 1000
 _MOST_DEVICES = 32
-_PREFERRED_AFFINITY = "preferredDuringSchedulingIgnoredDuringExecution"
 _MUST_BE_STATED = {
     f"{prefix}{resource}": (section, resource)
     for prefix, section in (("", "requests"), ("requests.", "requests"), ("limits.", "limits"))
@@ -151,4 +151,4 @@ def _terms(pod: Json) -> Iterator[Json]:
     for kind in "podAffinity", "podAntiAffinity":
         affinity = dig(pod["spec"], "affinity", kind) or {}
         yield from affinity.get(REQUIRED_AFFINITY) or ()
-        yield from (each["podAffinityTerm"] for each in affinity.get(_PREFERRED_AFFINITY) or ())
+        yield from (each["podAffinityTerm"] for each in affinity.get(PREFERRED_AFFINITY) or ())

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import allocated_node
 from adapters.k8s.codecs.claims import allocated_devices, claims_used, extended_claim_name, pods_of
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, occupied_node
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pods import occupied_node
 from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.cluster import MemoryCluster
 from adapters.k8s.memory.control_plane import stored

@@ -6,6 +6,7 @@ from typing import Any
 from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_requests
 from adapters.k8s.codecs.compute import node_compute, pod_compute
+from adapters.k8s.codecs.pod_rules import PREFERRED_AFFINITY
 from adapters.k8s.codecs.pods import decode_resource_use, fractional_resources
 from adapters.k8s.memory.api_server import MemoryApi
 from adapters.k8s.memory.control_plane import stored
@@ -22,12 +23,11 @@ from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
 from core.scheduling.filter.requirements import PODS
 from core.text import release_name
 
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # A path goes through every item of a list. A field counts if it has a value that the test accepts.
 _UNSIMULATED_POD_FIELDS: dict[str, Callable[[Any], bool]] = {
-    f"affinity.podAffinity.{_PREFERRED}": bool,
-    f"affinity.podAntiAffinity.{_PREFERRED}": bool,
-    f"affinity.nodeAffinity.{_PREFERRED}": bool,
+    f"affinity.podAffinity.{PREFERRED_AFFINITY}": bool,
+    f"affinity.podAntiAffinity.{PREFERRED_AFFINITY}": bool,
+    f"affinity.nodeAffinity.{PREFERRED_AFFINITY}": bool,
     "schedulingGates": bool,
     "priorityClassName": bool,
     "schedulerName": lambda name: name not in ("", "default-scheduler"),

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from adapters.k8s.api import CLAIM, DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, Json, Kind, dig, ref_of
 from adapters.k8s.codecs.compute import in_starting_order
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY, decode_node_info, decode_requirements
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pods import decode_node_info, decode_requirements
 from adapters.k8s.memory.api_server import MemoryApi, merge
 from core.errors import BadInput, Code, Problem
 from core.model.document import Document, FieldError, FieldPath

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from adapters.k8s.api import POD, Json, dig
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
 from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.workloads import OPERATOR_UID_PREFIX
 from adapters.k8s.operators.fields import Field

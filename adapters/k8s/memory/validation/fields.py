@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.k8s.api import Json, dig
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
 from core.model.document import FieldError, FieldPath
 from core.model.releases import Release
 

@@ -1,7 +1,7 @@
 """Holds the API server's rules for a pod's required affinity to other pods, and for its topology spread."""
 
 from adapters.k8s.api import Json, dig
-from adapters.k8s.codecs.pod_rules import DO_NOT_SCHEDULE, REQUIRED
+from adapters.k8s.codecs.pod_rules import DO_NOT_SCHEDULE, REQUIRED_AFFINITY
 from adapters.k8s.memory.validation.fields import (
     LABEL_KEY,
     LABEL_VALUE,
@@ -20,8 +20,8 @@ _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 def pod_rule_faults(spec: Json, path: FieldPath) -> Faults:
     for field in "podAffinity", "podAntiAffinity":
-        for index, term in enumerate(dig(spec, "affinity", field, REQUIRED) or ()):
-            yield from _term_faults(term, (*path, "affinity", field, REQUIRED, index))
+        for index, term in enumerate(dig(spec, "affinity", field, REQUIRED_AFFINITY) or ()):
+            yield from _term_faults(term, (*path, "affinity", field, REQUIRED_AFFINITY, index))
     constraints, here = spec.get("topologySpreadConstraints") or (), (*path, "topologySpreadConstraints")
     yield from repeats((f"{it['topologyKey']} with {it['whenUnsatisfiable']}" for it in constraints), *here)
     for index, constraint in enumerate(constraints):
