@@ -9,6 +9,7 @@ from pathlib import Path
 from adapters.files.yaml import AliasTally, apparent_values, decode_text, parse_documents
 from core.errors import BadInput, Code, Problem
 from core.model.document import Document
+from core.text import some_of
 
 LARGEST_FILE_BYTES = 32 * 1024**2
 MAX_BYTES_IN_ALL = 256 * 1024**2
@@ -54,13 +55,9 @@ def read_files(paths: Iterable[Path], recursive: bool = False) -> Iterator[tuple
     files = []
     for path in paths:
         if not (found := files_under(path) if recursive else _files_at(path)):
-            remedy = (
-                "Name its subdirectories, or give -R if the command has it"
-                if skipped_directories([path])
-                else None
-            )
-            cause = f"{path} holds no YAML or JSON file"
-            raise BadInput(Code.BAD_FILE, cause, remedy or "Name the files themselves")
+            skipped = skipped_directories([path])
+            remedy = recursive_remedy(skipped) if skipped else "Name the files themselves"
+            raise BadInput(Code.BAD_FILE, f"{path} holds no YAML or JSON file", remedy)
         files += found
     require_readable_together(files)
     yield from map(_named_content, files)
@@ -77,6 +74,10 @@ def skipped_directories(paths: Sequence[Path]) -> list[Path]:
         return []
     read = {os.path.realpath(file) for path in paths for file in _files_at(path)}
     return [it for it in dict.fromkeys(subdirectories) if _holds_other_files(it, read)]
+
+
+def recursive_remedy(skipped: Sequence[Path]) -> str:
+    return f"Name {some_of(list(map(str, skipped)))}, or give -R if the command has it"
 
 
 def skipped_problem(directory: Path) -> Problem:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from adapters.files.kustomize import without_kustomizations
-from adapters.files.reader import read_all, skipped_directories
+from adapters.files.reader import read_all, recursive_remedy, skipped_directories
 from adapters.k8s.memory.admission import objects_in
 from adapters.k8s.operators.compute_domains import channel_templates
 from adapters.k8s.operators.expansion import expand
@@ -34,12 +34,13 @@ def read_manifests(files: Sequence[Path], recursive: bool = False) -> Manifests:
     """Read files, directories or `-`. Raise BadInput if they hold no manifest, or a wrong one."""
     repeated_keys: list[Problem] = []
     read = without_kustomizations(list(read_all(files, recursive, repeated_keys)))
+    skipped = [] if recursive else skipped_directories(files)
     if not (documents := list(objects_in(modernized(read)))):
         # The command that feeds a pipe may have failed, which must not look like success.
         cause = f"There is no manifest in {', '.join(map(str, files))}"
-        raise BadInput(Code.BAD_FILE, cause, "Check that whatever wrote it succeeded")
+        remedy = recursive_remedy(skipped) if skipped else "Check that whatever wrote it succeeded"
+        raise BadInput(Code.BAD_FILE, cause, remedy)
     expansion = expand([*documents, *channel_templates(documents)])
-    skipped = [] if recursive else skipped_directories(files)
     ignored = expansion.gaps.ignored
     if skipped:
         ignored.append(

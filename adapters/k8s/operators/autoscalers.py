@@ -63,7 +63,7 @@ def read_autoscaler(document: Document) -> Autoscaler:
         raise spec["minReplicaCount" if is_keda else "minReplicas"].refusal(
             f"is more than the maximum, {most}"
         )
-    paused = root["metadata"]["annotations"]["autoscaling.keda.sh/paused-replicas"].text()
-    if is_keda and paused.isdecimal() and len(paused) < 10:
-        least = most = int(paused)
+    paused = root["metadata"]["annotations"]["autoscaling.keda.sh/paused-replicas"].count_in_text()
+    if is_keda and paused is not None:
+        least = most = paused
     return Autoscaler(target, least, most, starts_from_zero=is_keda)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from adapters.k8s.memory.validation.schema import field_faults
+from adapters.k8s.memory.validation.schema import LARGEST_COUNT, field_faults
 from core.errors import BadInput, Code
 from core.model.document import Document, FieldError, FieldPath
 
@@ -41,6 +41,11 @@ class Field:
         if self.checked("int").value < least:
             raise self.refusal(f"must be {least} or more")
         return int(self.value)
+
+    def count_in_text(self) -> int | None:
+        """Return the whole number that an annotation holds, if it holds one."""
+        text = self.text().strip()
+        return int(text) if text.isdecimal() and len(text) < len(str(LARGEST_COUNT)) else None
 
     def is_true(self) -> bool:
         return bool(self.checked("bool").value)

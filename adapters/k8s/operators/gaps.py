@@ -7,20 +7,23 @@ from adapters.k8s.api import POD, dig
 from adapters.k8s.memory.workloads import spec_path
 from adapters.k8s.operators import kueue
 from adapters.k8s.operators.fields import Field
-from adapters.k8s.operators.gpu_requests import gpu_request_in, stated_requests
+from adapters.k8s.operators.gpu_requests import FRACTION_ANNOTATIONS, GPU, gpu_request_in, stated_requests
 from adapters.k8s.operators.objects import NotSimulated, ObjectKey, group_of, name_of, qualified_kind
 from adapters.k8s.operators.workload import Owner, UnknownPodsError, Workload
 from core.model.document import Document, FieldPath
 
 _AS_PODS = "Give its pods as a Deployment or a Job instead"
-# With these, a pod asks KAI Scheduler or Run:ai for a part of a GPU, and has no limit.
-_FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
+_REMOVED_RESOURCE = "alpha.kubernetes.io/nvidia-gpu"
+_AT_ZERO = "has pods that ask for GPUs but start at zero replicas, so those are not placed"
 # Where admission skips one of these, the pods of a real cluster may differ from the simulated ones.
 _CONSTRAINING_KINDS = {
     ("admissionregistration.k8s.io", "MutatingAdmissionPolicy"): "may change pods",
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"): "may change pods",
     ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"): "may refuse pods",
+    ("argoproj.io", "Application"): "deploys other manifests",
+    ("argoproj.io", "ApplicationSet"): "deploys other manifests",
     ("autoscaling.k8s.io", "VerticalPodAutoscaler"): "changes the requests of pods",
+    ("helm.toolkit.fluxcd.io", "HelmRelease"): "deploys other manifests",
     ("kyverno.io", "ClusterPolicy"): "may change or refuse pods",
     ("kyverno.io", "Policy"): "may change or refuse pods",
     ("scheduling.x-k8s.io", "ElasticQuota"): "limits what pods may ask for",
@@ -66,9 +69,12 @@ class Gaps:
     def add_built_in(self, root: Field) -> None:
         spec = root if root.value["kind"] == POD.name else _at(root, spec_path(root.value))
         self._add_fractions(root.document, spec if spec is root else spec["template"])
+        self._add_removed_resource(root.document)
         self._add_queue(root.document, kueue.queued_part(root))
         if root["spec"]["suspend"].is_true() or spec["suspend"].is_true():
             _add(self._notes, root.document, "is suspended, so it has no pods")
+        elif 0 in (spec["replicas"].value, spec["parallelism"].value) and any(stated_requests(spec.value)):
+            _add(self._notes, root.document, _AT_ZERO)
         if root.value["kind"] == "StatefulSet" and spec["volumeClaimTemplates"].value:
             _add(self._ignored, root.document, "has `volumeClaimTemplates`, which is not simulated")
 
@@ -77,7 +83,7 @@ class Gaps:
         sources = [source for template in templates for _, source in template.sources]
         self._add_unread(document, [*sources, *workload.references])
         for template in templates:
-            for name in _FRACTION_ANNOTATIONS:
+            for name in FRACTION_ANNOTATIONS:
                 if dig(template.data, "metadata", "annotations", name):
                     origin = template.origin(("metadata", "annotations", name))
                     self._add_fraction(document, () if origin is None else origin.path)
@@ -89,9 +95,8 @@ class Gaps:
             _add(self._ignored, document, text)
         for text in workload.notes:
             _add(self._notes, document, text)
-        running = [it.template for it in workload.pod_sets if it.count]
-        if any(it.asks_for_gpus for it in templates) and not any(it.asks_for_gpus for it in running):
-            _add(self._notes, document, "starts with none of its pods that ask for GPUs, so none is placed")
+        if any(it.template.asks_for_gpus for it in workload.pod_sets if not (it.count or it.is_unused)):
+            _add(self._notes, document, _AT_ZERO)
 
     def _add_unread(self, document: Document, sources: list[Field]) -> None:
         """Name a request that went into no pod, as one does under a misspelt or a newer field."""
@@ -103,9 +108,16 @@ class Gaps:
                 self.not_simulated.append(NotSimulated(document, path, reason, remedy))
                 return
 
+    def _add_removed_resource(self, document: Document) -> None:
+        """It would pass for one of the resources that a simulated node does not state."""
+        paths = stated_requests(document.data, [_REMOVED_RESOURCE])
+        if path := next((it for it in paths if it[-1] == _REMOVED_RESOURCE), None):
+            reason = f"asks for {_REMOVED_RESOURCE}, which no current cluster serves"
+            self.not_simulated.append(NotSimulated(document, path, reason, f"Ask for {GPU} instead"))
+
     def _add_fractions(self, document: Document, pod: Field) -> None:
         annotations = pod["metadata"]["annotations"]
-        if given := next(filter(None, (annotations[name] for name in _FRACTION_ANNOTATIONS)), None):
+        if given := next(filter(None, (annotations[name] for name in FRACTION_ANNOTATIONS)), None):
             self._add_fraction(document, given.path)
 
     def _add_fraction(self, document: Document, path: FieldPath) -> None:

@@ -4,32 +4,46 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from adapters.k8s.api import Json
+from adapters.k8s.api import Json, dig
 from adapters.k8s.operators.objects import group_of
 from core.model.document import FieldPath
 from core.model.quantity import parse_quantity
 
 GPU = "nvidia.com/gpu"
+FRACTION_ANNOTATIONS = ("gpu-fraction", "gpu-memory")
+"""With these, a pod asks KAI Scheduler or Run:ai for a part of a GPU, and has no limit."""
 
 _GPU_RESOURCE = re.compile(
     r"nvidia\.com/(gpu|mig-|vgpu|pgpu).*|deviceclass\.resource\.kubernetes\.io/.+|[^/]+/v?gpu(-.+)?"
 )
-# Among amounts, any of NVIDIA's resources counts, as do the names that operators give to a number of GPUs.
+# Among amounts, any of NVIDIA's resources counts.
 _GPU_AMOUNT = re.compile(r"nvidia\.com/.+|.*gpu.*", re.IGNORECASE)
-_GPU_COUNT = re.compile(r"(num_?-?)?gpus?(_?count|PerNode|PerReplica|PerPod)?", re.IGNORECASE)
+# Operators and charts have their own words: `requestGPU`, `gpus_per_worker`, Spark's `resource.gpu.amount`.
+_GPU_COUNT = re.compile(
+    r"([\w.-]+\.)?((num|request|limit)[-_]?)?(gpu|accelerator)s?([-_.]?(count|limit|request|amount|per\w+))?",
+    re.IGNORECASE,
+)
+# A count may also be a switch, a variable of a template, or follow a model, as in `A100:8`.
+_OTHER_COUNT = re.compile(r"true|\{\{.*|\$.*|[\w-]+:[1-9]\d*", re.IGNORECASE)
+_COUNT_FIELDS = ("count", "number", "quantity")
 _AMOUNTS = ("limits", "requests", "resources")
 _CLAIM_FIELDS = ("resourceClaims", "resourceClaimName", "resourceClaimTemplateName", "deviceClassName")
 # These fields name a GPU without an amount beside it, as a KubeVirt machine's `deviceName` does.
 _GPU_NAMES = {
-    **dict.fromkeys(("name", "deviceName", "resourceName"), re.compile(r"^nvidia\.com/")),
+    **dict.fromkeys(
+        ("name", "deviceName", "resourceName"), re.compile(r"^nvidia\.com/|limits\.nvidia\\?\.com/")
+    ),
     "resourceProfile": re.compile("gpu"),
     "instanceType": re.compile("^Standard_N"),
 }
-# A manifest or a patch may be held as text, as in an Argo Workflow.
-_REQUEST_IN_TEXT = re.compile(r"""nvidia\.com/(gpu|mig-[\w.]+)["']?: *["']?[1-9{]""")
+# A manifest, a patch or a chart's values may be held as text, as in an Argo Workflow.
+_FIELD_IN_TEXT = re.compile(r"""(?<![\w./-])([\w./-]{1,253}+)[\\"']*+:(?= *+[\\"']*+([^\s\\"',}]{1,63}))""")
+# In text, a label such as `nvidia.com/gpu.count` cannot be told by its place.
+_RESOURCE_IN_TEXT = re.compile(r"nvidia\.com/(gpu(\.shared)?|mig-.+)")
 # These fields mention GPUs to select or describe something, and ask for none.
 _DESCRIPTIONS = re.compile(
-    r"status|managedFields|minResources|tolerations|taints|affinity|env|.*([lL]abels|[aA]nnotations|[sS]elector)"
+    r"status|managedFields|minResources|tolerations|taints|affinity|env|timeSlicing|mps"
+    r"|.*([lL]abels|[aA]nnotations|[sS]elector)"
 )
 
 # These kinds limit, describe or configure GPUs, or are templates. `*` stands for a whole group.
@@ -101,8 +115,26 @@ def _suggests(entry: _Entry) -> bool:
     path, name, value = entry
     is_amount = len(path) > 1 and path[-2] in _AMOUNTS
     if _GPU_COUNT.fullmatch(name) or (is_amount and _GPU_AMOUNT.fullmatch(name)):
-        return bool(_is_positive(value.get("count") if isinstance(value, dict) else value))
-    return isinstance(value, str) and bool(_GPU_NAMES.get(name, _REQUEST_IN_TEXT).search(value))
+        return _is_count(value)
+    if not isinstance(value, str):
+        return any(dig(value, "annotations", it) for it in FRACTION_ANNOTATIONS)
+    return bool(_GPU_NAMES[name].search(value)) if name in _GPU_NAMES else _asks_in_text(value)
+
+
+def _asks_in_text(text: str) -> bool:
+    return any(
+        name in _CLAIM_FIELDS
+        or ((_RESOURCE_IN_TEXT.fullmatch(name) or _GPU_COUNT.fullmatch(name)) and _is_count(value))
+        for name, value in _FIELD_IN_TEXT.findall(text)
+    )
+
+
+def _is_count(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_is_count(value.get(name)) for name in _COUNT_FIELDS)
+    if isinstance(value, list):
+        return any(map(_is_count, value))
+    return bool(_is_positive(value) or _OTHER_COUNT.fullmatch(str(value)))
 
 
 def _is_positive(value: Any) -> bool | None:

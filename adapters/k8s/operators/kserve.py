@@ -16,6 +16,8 @@ _FRAMEWORKS = (
     *("sklearn", "xgboost", "tensorflow", "pytorch", "triton", "onnx"),
     *("huggingface", "pmml", "lightgbm", "paddle"),
 )
+# KServe comes with a runtime for each of these, and none of those asks for a GPU.
+_BUILT_IN_FORMATS = (*_FRAMEWORKS, "autogluon", "mlflow", "tensorrt", "vLLM")
 _EXPLAINERS = ("art", "alibi", "aix")
 _WORKER_FIELDS = ("affinity", "nodeSelector", "resourceClaims", "schedulerName", "tolerations", "volumes")
 
@@ -23,6 +25,9 @@ _WORKER_FIELDS = ("affinity", "nodeSelector", "resourceClaims", "schedulerName",
 def inference_service(owner: Owner) -> Workload:
     workload = _predictor(owner, owner.spec["predictor"].required())
     pod_sets = list(workload.pod_sets)
+    if owner.spec["canary"].value and any(it.template.asks_for_gpus for it in pod_sets):
+        reason = "has canaries, which take GPUs as its predictor does and are not simulated"
+        raise UnknownPodsError(owner.spec["canary"], reason, "Give each as an InferenceService of its own")
     for component in "transformer", "explainer":
         if spec := owner.spec[component]:
             template = _component(owner, component, spec, Template())
@@ -70,7 +75,7 @@ def _predictor(owner: Owner, spec: Field) -> Workload:
         pod_sets = [replicas(template, _replicas(spec), name)]
     if runtime:
         return Workload(pod_sets, references=[runtime])
-    return Workload(pod_sets, ignored=[_missing_runtime(model["runtime"], pod_sets)])
+    return Workload(pod_sets, ignored=[_missing_runtime(model, pod_sets)])
 
 
 def _runtime(owner: Owner, predictor: Field, model_format: str, name: str) -> Field | None:
@@ -92,12 +97,14 @@ def _runtime(owner: Owner, predictor: Field, model_format: str, name: str) -> Fi
     return None
 
 
-def _missing_runtime(name: Field, pod_sets: list[PodSet]) -> str:
-    # None of the runtimes that come with KServe asks for a GPU.
-    is_custom = name.text() and not name.text().startswith("kserve-")
-    if is_custom and not any(it.template.asks_for_gpus for it in pod_sets):
-        reason = f"may get GPUs from the runtime {name.text()}, which is not among the manifests"
-        raise UnknownPodsError(name, reason, "Add that ServingRuntime or ClusterServingRuntime")
+def _missing_runtime(model: Field, pod_sets: list[PodSet]) -> str:
+    name, model_format = model["runtime"].text(), model["modelFormat"]["name"].text()
+    is_built_in = name.startswith("kserve-") if name else model_format in ("", *_BUILT_IN_FORMATS)
+    if not (is_built_in or any(it.template.asks_for_gpus for it in pod_sets)):
+        runtime = f"the runtime {name or f'for {model_format}'}"
+        reason = f"may get GPUs from {runtime}, which is not among the manifests"
+        source = model["runtime" if name else "modelFormat"]
+        raise UnknownPodsError(source, reason, "Add that ServingRuntime or ClusterServingRuntime")
     return "is simulated without its serving runtime, which is not among the manifests"
 
 
@@ -124,7 +131,7 @@ def _multi_node(name: str, predictor: Field, runtime: Field | None, head: Templa
         )
     return [
         replicas(_with_gpus(head, _MAIN, of_head), _replicas(predictor), name),
-        replicas(_with_gpus(worker, _WORKER, of_worker), nodes - 1, f"{name}-worker"),
+        replicas(_with_gpus(worker, _WORKER, of_worker if nodes > 1 else 0), nodes - 1, f"{name}-worker"),
     ]
 
 

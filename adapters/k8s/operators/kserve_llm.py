@@ -78,10 +78,10 @@ def _with_managed_claim(owner: Owner, workload: Workload) -> Workload:
     )
     if not device_class.text():
         return workload
-    if not (count.text("1").strip().isdecimal() and len(count.text()) < 10):
+    if (devices := count.count_in_text() if count.text() else 1) is None:
         raise count.refusal("must be a whole number")
     expressions = [line.strip() for line in selectors.text().splitlines() if line.strip()]
-    request = device_request("device", device_class.text().strip(), int(count.text("1")), expressions)
+    request = device_request("device", device_class.text().strip(), devices, expressions)
     claim = {"name": "managed-device", "resourceClaimTemplateName": (name := f"{owner.name}-managed-dra")}
     return replace(
         workload,

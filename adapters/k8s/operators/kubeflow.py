@@ -1,5 +1,6 @@
 """Works out the pods of Kubeflow's jobs that have replica specs, such as PyTorchJob and MPIJob."""
 
+from adapters.k8s.memory.validation.schema import LARGEST_COUNT
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.templates import pod_template
 from adapters.k8s.operators.workload import Member, Owner, PodSet, Workload, unmodelled
@@ -42,4 +43,7 @@ def _replicas(owner: Owner, role: str, spec: Field) -> PodSet:
         return Member(f"{owner.name}-{role}-{index}", {f"{PREFIX}/replica-index": str(index)})
 
     count = spec["replicas"].count(0 if is_mpi and role == "worker" else 1)
+    # The operator makes an autoscaler for the workers of an elastic job that has metrics.
+    if role == "worker" and (elastic := owner.spec["elasticPolicy"])["metrics"] and count:
+        count = min(max(count, elastic["minReplicas"].count(0)), elastic["maxReplicas"].count(LARGEST_COUNT))
     return PodSet(pod_template(spec["template"]).with_labels(labels), count, member)

@@ -38,9 +38,9 @@ def admitted(document: Document, name: str) -> Document:
     if is_batch(body):
         body = merge(body, patch_at(spec_path(body), {"suspend": None}))
     minimum = wanted_pods(body)
-    fewest = queued_part(Field.root(document))["metadata"]["annotations"][_MIN_PARALLELISM].text()
-    if is_batch(body) and fewest.isdecimal() and len(fewest) < 10:
-        minimum = min(minimum, int(fewest))
+    fewest = queued_part(Field.root(document))["metadata"]["annotations"][_MIN_PARALLELISM].count_in_text()
+    if is_batch(body) and fewest is not None:
+        minimum = min(minimum, fewest)
     if minimum > 1:
         annotations = gang_annotations(f"{body['kind']}/{name}", minimum)
         body = merge(body, patch_at((*spec_path(body), "template", "metadata", "annotations"), annotations))

@@ -41,7 +41,7 @@ def groups(
 
     leaders = PodSet(leader, count, lambda group: member(group, 0))
     if size == 1:
-        return [leaders, replace(leaders, template=worker, count=0)]
+        return [leaders, replace(leaders, template=worker, count=0, is_unused=True)]
     workers = size - 1
     return [leaders, PodSet(worker, count * workers, lambda at: member(at // workers, at % workers + 1))]
 

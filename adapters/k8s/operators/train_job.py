@@ -11,6 +11,10 @@ from core.model.document import Document
 _NODE = "node"
 """This is the name of the trainer's container, and usually of its job."""
 _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
+_BUILT_IN_WITHOUT_GPUS = (
+    *(f"{it}-distributed" for it in ("deepspeed", "jax", "mlx", "torch", "xgboost")),
+    "torch-distributed-with-cache",
+)
 _TRAINERS_JOB = {
     "name": _NODE,
     "template": {"metadata": {"labels": {_STEP_LABEL: "trainer"}}},
@@ -21,7 +25,7 @@ def train_job(owner: Owner) -> Workload:
     reference = owner.spec["runtimeRef"].required()
     kind, name = reference["kind"].text("ClusterTrainingRuntime"), reference["name"].required().text()
     if not (runtime := owner.neighbours(kind).get(name)):
-        return _without_runtime(owner, f"{kind} {name}")
+        return _without_runtime(owner, f"{kind} {name}", may_add_gpus=name not in _BUILT_IN_WITHOUT_GPUS)
     spec = runtime["spec"]
     jobs = spec["template"]["spec"]["replicatedJobs"].required().items()
     return Workload(
@@ -33,14 +37,15 @@ def train_job(owner: Owner) -> Workload:
     )
 
 
-def _without_runtime(owner: Owner, runtime: str) -> Workload:
+def _without_runtime(owner: Owner, runtime: str, may_add_gpus: bool) -> Workload:
     """Assume the usual runtime, which has one job and leaves its resources to the TrainJob."""
-    if not owner.spec["trainer"]["resourcesPerNode"]:
-        reason = f"takes its resources from {runtime}, which is not among the manifests"
-        raise UnknownPodsError(owner.spec["runtimeRef"], reason, "Add it, or set trainer.resourcesPerNode")
     usual = Field.root(Document(runtime, {"mlPolicy": {}, "job": _TRAINERS_JOB}))
+    pods = _pods(owner, usual, usual["job"], Template().with_container(_NODE))
+    if may_add_gpus and not pods.template.asks_for_gpus:
+        reason = f"may get GPUs from {runtime}, which is not among the manifests"
+        raise UnknownPodsError(owner.spec["runtimeRef"], reason, "Add it")
     return Workload(
-        [_pods(owner, usual, usual["job"], Template().with_container(_NODE))],
+        [pods],
         suspended=owner.spec["suspend"].is_true(),
         ignored=[f"is simulated without {runtime}, which is not among the manifests"],
     )

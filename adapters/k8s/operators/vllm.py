@@ -1,12 +1,12 @@
 """Works out the pods of a VLLMRuntime, of vLLM's production stack."""
 
+from adapters.k8s.codecs.pods import REQUIRED_AFFINITY
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.gpu_requests import GPU
 from adapters.k8s.operators.templates import Template
 from adapters.k8s.operators.workload import Owner, Workload, replicas
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_TERMS = ("spec", "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
+_TERMS = ("spec", "affinity", "nodeAffinity", REQUIRED_AFFINITY, "nodeSelectorTerms")
 
 
 def vllm_runtime(owner: Owner) -> Workload:

@@ -57,6 +57,8 @@ class PodSet:
     template: Template
     count: int
     member: Callable[[int], Member]
+    is_unused: bool = False
+    """An unused template is checked, but gives no pods however far its object is scaled."""
 
     @property
     def has_gang_scheduler(self) -> bool:

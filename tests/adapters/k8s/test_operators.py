@@ -450,6 +450,28 @@ def test_an_autoscaler_keeps_its_target_within_its_bounds(given, bounds, expecte
     assert wanted_pods(scaled.data) == expected
 
 
+@pytest.mark.parametrize(("metrics", "workers"), [(None, 1), ([{"type": "Resource"}], 3)])
+def test_an_elastic_job_is_scaled_to_its_minimum_only_if_it_has_metrics(metrics, workers):
+    policy = {"minReplicas": 3, "maxReplicas": 4, "metrics": metrics}
+    spec = {"elasticPolicy": policy, "pytorchReplicaSpecs": {"Worker": {"template": template(1)}}}
+    assert len(pods_of(manifest("kubeflow.org/v1", "PyTorchJob", spec))) == workers
+
+
+@pytest.mark.parametrize(
+    ("body", "notes"),
+    [
+        (deployment(replicas=0), 1),
+        (job(0), 1),
+        (ray_cluster({"replicas": 1}, {"maxReplicas": 8}), 1),
+        (deployment(gpus=0, replicas=0), 0),
+        (leader_worker_set(1, 1, template(1)), 0),
+        (inference_service({"model": MODEL, "workerSpec": {}}), 0),
+    ],
+)
+def test_gpu_pods_that_start_at_zero_replicas_get_a_note(body, notes):
+    assert sum("start at zero replicas" in it for it in expanded(body).gaps.notes) == notes
+
+
 def test_a_queued_job_that_may_start_in_part_is_a_smaller_gang():
     body = job(4, labels=QUEUED, suspend=True)
     body["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "2"}
@@ -538,7 +560,20 @@ def unknown(spec, api_version="example.com/v1", kind="Thing"):
         unknown({"resources": {"limits": {"gpu": "2"}}}),
         unknown({"executor": {"gpu": {"name": GPU, "quantity": 1}}}),
         unknown({"podSpecPatch": '{"limits": {"nvidia.com/gpu": "1"}}'}),
+        unknown({"podSpecPatch": r'"{\"nvidia.com/gpu.shared\": 1}"'}),
+        unknown({"manifest": "limits:\n  nvidia.com/gpu: ${GPUS}"}),
+        unknown({"manifest": "resourceClaims:\n- resourceClaimTemplateName: one"}),
+        unknown({"helm": {"values": "modelSpec:\n- requestGPU: 2"}}),
+        unknown({"parameters": [{"name": r"resources.limits.nvidia\.com/gpu", "value": "1"}]}),
+        unknown({"sparkConf": {"spark.executor.resource.gpu.amount": "1"}}),
+        unknown({"gpu": {"type": "nvidia", "number": 1}}),
+        unknown({"accelerators": "A100:8"}),
+        unknown({"gpus_per_worker": "{{inputs.gpus}}"}),
+        unknown({"template": {"metadata": {"annotations": {"gpu-fraction": "0.5"}}}}),
         unknown(ray_spec({"replicas": 1}), "ray.io/v1", "Raycluster"),
+        inference_service({"model": MODEL}),
+        inference_service({"model": MODEL | {"resources": limits(1)}}, canary=[{"trafficPercent": 10}]),
+        train_job({"resourcesPerNode": {"limits": {"cpu": 2}}}),
         ray_cluster(workerGroupSpec=[{"template": template(1)}]),
         inference_service({"model": MODEL | {"resource": limits(1)}}),
         inference_service({"model": MODEL | {"runtime": "mine"}}),
@@ -546,6 +581,11 @@ def unknown(spec, api_version="example.com/v1", kind="Thing"):
         train_job({"numNodes": 2}),
         nim(storage={"nimCache": {"profile": "abc"}}),
         nim("NIMBuild"),
+        manifest(
+            "v1",
+            "Pod",
+            {"containers": [{"name": "c", "resources": {"limits": {"alpha.kubernetes.io/nvidia-gpu": 1}}}]},
+        ),
         manifest("v1", "Pod", pod_spec(), annotations={"gpu-fraction": "0.5"}),
     ],
 )
@@ -559,6 +599,11 @@ def test_gpu_work_that_is_not_simulated_is_named(body):
     [
         unknown(pod_spec(tolerations=[{"key": GPU}], nodeSelector={"nvidia.com/gpu.count": "8"})),
         unknown({"resources": {"limits": {GPU: 0}}}),
+        unknown({"gpu": False, "gpuCount": 0, "accelerator": "none", "gpuMetrics": {"port": 9400}}),
+        unknown({"values": "nodeSelector:\n  nvidia.com/gpu.count: 8\n  nvidia.com/gpu.present: true"}),
+        unknown({"values": {"sharing": {"timeSlicing": {"resources": [{"name": GPU, "replicas": 4}]}}}}),
+        inference_service({"model": {"modelFormat": {"name": "sklearn"}}}),
+        train_job({"numNodes": 2}, runtimeRef={"name": "torch-distributed"}),
         unknown({"resourceClaims": {"type": "array"}}, "apiextensions.k8s.io/v1", "CustomResourceDefinition"),
         unknown({"resources": [{"name": GPU, "nominalQuota": 8}]}, "kueue.x-k8s.io/v1beta1", "ClusterQueue"),
         unknown({"capability": {GPU: 8}}, "scheduling.volcano.sh/v1beta1", "Queue"),
