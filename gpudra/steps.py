@@ -96,5 +96,6 @@ class Cluster(Protocol):
     def eventually(self, check: Callable[[], _T]) -> _T:
         """Let the cluster work until `check` passes, and return its result.
 
-        A check fails by raising AssertionError or by returning False. Its last failure fails the step.
+        A check fails by raising AssertionError, or by returning a false value other than None, such as an
+        empty list. Its last failure fails the step.
         """

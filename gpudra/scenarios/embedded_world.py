@@ -41,6 +41,7 @@ class EmbeddedWorld:
         self._operators = EmbeddedOperators()
         self.node_aliases: dict[str, str] = {}
         self.applied: list[Json] = []
+        self.notes: list[str] = []
         self._is_sampling = False
         self._usages: dict[str, NodeUsage] = {}
         self._initial_revision = self.api.revision
@@ -80,7 +81,8 @@ class EmbeddedWorld:
         self._embedded.settle()
 
     def apply(self, manifests: Sequence[Json]) -> None:
-        self._operators.apply(self._embedded, (Document("the scenario's manifest", it) for it in manifests))
+        documents = (Document("the scenario's manifest", it) for it in manifests)
+        self.notes += self._operators.apply(self._embedded, documents)
         self.applied += manifests
 
     def delete(self, kind: Kind, name: str, force: bool = False, namespace: str = "") -> None:

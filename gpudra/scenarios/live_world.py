@@ -174,6 +174,7 @@ class LiveNamespace:
         self._patience_seconds = patience_seconds
         self.node_aliases: dict[str, str] = {}
         self.applied: list[Json] = []
+        self.notes: list[str] = []
 
     def use_release(self, wanted: Release) -> None:
         if release(found := self.api.server_version())[:2] != wanted[:2]:

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from adapters.files.kustomize import without_kustomizations
-from adapters.files.reader import read_all
+from adapters.files.reader import read_all, skipped_directories
 from adapters.files.yaml import parse_documents
 from adapters.k8s.api import DEVICE_CLASS, NAMESPACE, Json, dig
 from core.errors import BadInput, Code
 from core.model.resource_slice import DRIVER_NAME, Taint
+from core.text import some_of
+from gpudra.scenarios.failures import shown_path
+from gpudra.scenarios.world import World
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -23,8 +26,15 @@ _MIG_CLASS = "mig.nvidia.com"
 _IDLE_COMMAND = ("sh", "-c", "trap exit TERM; sleep 86400 & wait")
 
 
-def read_manifests(source: str | Path | Mapping[str, Any]) -> list[Json]:
-    """Return the objects in YAML text, in a file or a directory, or a copy of one object."""
+def apply(world: World, *sources: str | Path | Mapping[str, Any]) -> None:
+    """Apply together YAML texts, files, directories and objects."""
+    if skipped := skipped_directories([it for it in sources if isinstance(it, Path)]):
+        names = some_of([shown_path(str(it)) for it in skipped])
+        world.notes.append(f"the manifests in {names} were not applied, since subdirectories are not read")
+    world.apply([body for source in sources for body in _read(source)])
+
+
+def _read(source: str | Path | Mapping[str, Any]) -> list[Json]:
     if isinstance(source, Path):
         return [it.data for it in without_kustomizations(list(read_all([source], repeated_keys=[])))]
     if isinstance(source, str):

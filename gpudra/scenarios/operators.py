@@ -21,8 +21,11 @@ class EmbeddedOperators:
         self._pods: dict[str, list[Document]] = {}
         """These are the pods of each operator's object, by the UID that they have for their owner."""
 
-    def apply(self, embedded: EmbeddedCluster, manifests: Iterable[Document]) -> None:
-        """Apply the manifests, or raise Refusal if some of their GPU work cannot be simulated."""
+    def apply(self, embedded: EmbeddedCluster, manifests: Iterable[Document]) -> list[str]:
+        """Apply the manifests, and return the notes on what is left out.
+
+        Raise Refusal if some of their GPU work cannot be simulated.
+        """
         documents = list(objects_in(manifests))
         keys = {key_of(it.data) for it in documents}
         targets = {read_autoscaler(it).target for it in documents if is_autoscaler(it)} - keys
@@ -39,6 +42,7 @@ class EmbeddedOperators:
                 (owner,) = _owner_uids(made.data)
                 self._pods.setdefault(owner, []).append(made)
         self._applied |= {key_of(it.data): it for it in documents if it.data["kind"] != POD.name}
+        return [*expansion.gaps.notes, *expansion.gaps.ignored]
 
     def forget(self, key: ObjectKey) -> None:
         self._applied.pop(key, None)

@@ -51,6 +51,7 @@ class Result:
     later_error: BaseException | None = None
     """Cleaning up after a failure raised this, so something may have been left behind."""
     seconds: float = 0
+    notes: Sequence[str] = ()
 
     @property
     def status(self) -> str:
@@ -112,9 +113,10 @@ class Run:
         return pytest.mark.usefixtures("world", *values)(function)
 
     @pytest.fixture
-    def world(self) -> Iterator[World]:
+    def world(self, gpudra_result: Result) -> Iterator[World]:
         with self.new_world() as made:
             yield made
+            gpudra_result.notes = list(dict.fromkeys(made.notes))
 
     @pytest.fixture
     def cluster(self, world: World, feature_directory: Path) -> Cluster:
@@ -183,6 +185,8 @@ def _case(result: Result) -> Element:
         lines = [f"{result.place}: {result.step or scenario.name}", *result.message.splitlines()]
         outcome = SubElement(case, _JUNIT_ELEMENTS[result.status], message=printable(" ".join(lines[:2])))
         outcome.text = "\n".join(map(printable, lines))
+    if result.notes:
+        SubElement(case, "system-out").text = "\n".join(map(printable, result.notes))
     return case
 
 

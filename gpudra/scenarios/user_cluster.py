@@ -14,7 +14,7 @@ from adapters.k8s.memory.workloads import is_terminating
 from core.errors import Code, Refusal
 from core.model.node_status import GpuReport, NamespacedName
 from core.model.resource_slice import DRIVER_NAME, gpu_name_of
-from gpudra.scenarios.manifests import read_manifests
+from gpudra.scenarios.manifests import apply
 from gpudra.scenarios.workloads import Owners, last_applied
 from gpudra.scenarios.world import World, condition, host_of, scenario_name
 from gpudra.steps import Claim, Gpu, Node, Pod
@@ -39,8 +39,10 @@ class WorldCluster:
         return self._world.eventually(lambda: _Reading(self._world).nodes())
 
     def apply(self, *manifests: str | Path | Mapping[str, Any]) -> None:
+        if name := next((it for it in manifests if isinstance(it, str) and _is_file_name(it)), None):
+            raise TypeError(f"apply takes a str for YAML; write Path({name!r}) for a file")
         sources = (self._feature_directory / it if isinstance(it, Path) else it for it in manifests)
-        self._world.apply([body for source in sources for body in read_manifests(source)])
+        apply(self._world, *sources)
 
     def delete(self, kind: str, name: str) -> None:
         if known := {POD.name: POD, CLAIM.name: CLAIM}.get(kind):
@@ -59,7 +61,7 @@ class WorldCluster:
             if inspect.iscoroutine(result):
                 result.close()
                 raise TypeError("a check cannot be async")
-            assert result is not False, "the check returned False"
+            assert result is None or result, f"the check returned {result!r}"
             return result
 
         return self._world.eventually(checked)
@@ -153,6 +155,11 @@ class _Reading:
             memory_bytes=report.memory_bytes,
             problem=str(report.problem.code) if report.problem else None,
         )
+
+
+def _is_file_name(text: str) -> bool:
+    """YAML that holds a manifest or a comment has one of these signs."""
+    return ":" not in text and "#" not in text
 
 
 def _by_name(bodies: Iterable[Json]) -> list[Json]:

@@ -67,6 +67,10 @@ class World(Protocol):
     def applied(self) -> Sequence[Json]:
         """These are the manifests that the scenario has applied, in order."""
 
+    @property
+    def notes(self) -> list[str]:
+        """Steps add what the report should say even if the scenario passes."""
+
     def namespace_for(self, named: str) -> str:
         """Return the namespace in which a manifest that names this one ends up."""
 

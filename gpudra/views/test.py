@@ -58,6 +58,8 @@ def _print_result(result: "Result") -> None:
     if result.error:
         for line in f"{result.place}: {result.step or 'around its steps'}", *result.message.splitlines():
             print_line(_INDENT, line)
+    for note in result.notes:
+        print_line(_INDENT, styled("note", "yellow"), f": {note}")
 
 
 def _entry(result: "Result") -> dict[str, object]:
@@ -72,4 +74,5 @@ def _entry(result: "Result") -> dict[str, object]:
         "seconds": round(result.seconds, 3),
         "step": step and {"line": step.line, "text": str(step)},
         "message": result.message or None,
+        "notes": list(result.notes),
     }

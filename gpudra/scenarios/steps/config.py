@@ -179,6 +179,8 @@ def _none_failed(world: World) -> None:
     assert not failed, "\n".join(
         f"pod {ref_of(pod).name} has failed: {world.why_waiting(pod)}" for pod in failed
     )
+    if pending := sorted(ref_of(pod).name for pod in pods if dig(pod, "status", "phase") == "Pending"):
+        world.notes.append(f"no pod has failed, but some are Pending: {some_of(pending)}")
 
 
 def _node(world: World, node: str | None) -> Json:

@@ -48,13 +48,13 @@ def _pod_uses(world: World, name: str, names: str | None, claim: str) -> None:
 @when("I apply:")
 def _apply_text(world: World, docstring: str) -> None:
     """Applies the manifests that follow between triple quotes."""
-    world.apply(manifests.read_manifests(docstring))
+    manifests.apply(world, docstring)
 
 
 @when(parsers.parse('I apply "{path}"'))
 def _apply_file(world: World, path: str, feature_directory: Path) -> None:
-    """Applies a manifest or a directory of them. The path is relative to the feature file."""
-    world.apply(manifests.read_manifests(feature_directory / path))
+    """Applies a file, or a directory but not its subdirectories. The path is relative to the feature file."""
+    manifests.apply(world, feature_directory / path)
 
 
 def pytest_bdd_before_scenario(request: pytest.FixtureRequest, feature: Feature) -> None:

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
-from typing import Any
 
 from pytest_bdd import parsers
 
 from adapters.k8s.api import POD, Json, dig, ref_of
 from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.workloads import is_terminating, wanted_pods
+from adapters.k8s.operators.objects import patch_at
 from core.errors import BadInput, Code
 from core.text import counted, some_of
 from gpudra.scenarios.catalog import then, when
@@ -29,8 +28,7 @@ def _scale(world: World, workload: str, count: int) -> None:
     if not (path := replicas_path(manifest)):
         cause = f"A {manifest['kind']} has no single number of replicas"
         raise BadInput(Code.BAD_SCENARIO, cause, "Apply its changed manifest instead")
-    patch: Any = count
-    world.apply([merge(manifest, reduce(lambda inner, key: {key: inner}, reversed(path), patch))])
+    world.apply([merge(manifest, patch_at(path, count))])
 
 
 @when(parsers.re(rf"{_WORKLOAD} is deleted"))

@@ -114,6 +114,14 @@ ENDINGS = {
     "pytest.skip('later')": ("error", "mine.py, line 17 raised Skipped: later"),
     "cluster.delete('Job', 'x')": ("failed", "the scenario has applied no Job x (mine.py, line 20)"),
     "print('hello')": ("passed", None),
+    "cluster.eventually(lambda: list(cluster.pods()))": (
+        "failed",
+        "the check returned [] (mine.py, line 26)",
+    ),
+    "cluster.apply('a.yaml')": (
+        "error",
+        "mine.py, line 29 raised TypeError: apply takes a str for YAML; write Path('a.yaml') for a file",
+    ),
 }
 
 

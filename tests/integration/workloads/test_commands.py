@@ -97,6 +97,24 @@ def test_a_scenario_may_scale_a_workload_of_an_earlier_step(gpudra, write):
     assert result.status == 0, result.out
 
 
+def test_a_scenario_that_passes_says_what_did_not_run(gpudra, write, tmp_path):
+    write("tree/w.yaml", deployment(replicas=5))
+    write("tree/serving/llm.yaml", UNKNOWN)
+    write("a.feature", scenario('When I apply "tree"', job(4, suspend=True), "Then no pod has failed"))
+    result = gpudra("test", "a.feature", "--junit", "junit.xml", "-o", "json")
+    notes = result.json["scenarios"][0]["notes"]
+    assert (result.status, notes) == (
+        0,
+        [
+            "the manifests in tree/serving were not applied, since subdirectories are not read",
+            "the scenario's manifest: Job.batch w is suspended, so it has no pods",
+            "no pod has failed, but some are Pending: w-4",
+        ],
+    )
+    assert notes[2] in (tmp_path / "junit.xml").read_text()
+    assert f"note: {notes[2]}" in gpudra("test", "a.feature").out
+
+
 def test_a_queued_job_starts_whole_or_not_at_all(simulate):
     assert set(phases(simulate(job(4, labels=QUEUED, suspend=True))).values()) == {"Running"}
     assert list(phases(simulate(job(5, labels=QUEUED, suspend=True))).values()) == ["Pending"] * 5
@@ -165,6 +183,7 @@ def pod(**spec):
         (pod(containers=[{"name": "c", "resources": {"requests": {"cpu": 1}}}]), "Requests for cpu"),
         (job(1, labels=QUEUED), "Kueue's quotas"),
         (manifest("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", {}), "changes the requests"),
+        (manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", {}), "deploys other manifests"),
         (manifest("example.com/v1", "Notebook", pod_spec()), "has pods without GPUs"),
     ],
 )
@@ -196,7 +215,9 @@ def test_subdirectories_are_read_or_named(gpudra, write, tmp_path):
     assert gpudra("simulate", "--node", "t4", "--strict", "tree").status == 1
     assert "tree/serving" in gpudra("convert", "tree").err
     assert "kind: Trainer" in gpudra("convert", "-R", "tree").out
-    assert "give -R" in gpudra("simulate", "--node", "t4", "tree/serving").refusal()
+    assert "Name tree/serving/llm" in gpudra("simulate", "--node", "t4", "tree/serving").refusal()
+    write("tree/ns.yaml", "# Nothing yet")
+    assert "Name tree/serving, or give -R" in gpudra("simulate", "--node", "t4", "tree").refusal()
 
 
 @pytest.mark.parametrize("header", ["", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"])
