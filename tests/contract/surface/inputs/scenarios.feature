@@ -4,6 +4,8 @@ Feature: One scenario for each status
   Scenario: It passes
     Given a node with the GPUs "t4"
     Then the node offers 1 GPU
+    When a pod "waits" claims 2 GPUs
+    Then no pod has failed
 
   @bad
   Scenario: It fails
