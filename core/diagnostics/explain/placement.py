@@ -117,8 +117,6 @@ class PlacementCheck:
             return None
         if self._lists.read_allowed(list(ExplainListKind)):
             return None
-        if depends_on_other_pods(requirements) and not self._lists.has_every_pod:
-            return None
         node_infos = self._lists.node_infos(rules)
         node_filter = node_filter_over(self._lists, self._allocator, self._cluster.release())
         fleet = TrialFleet(node_filter, node_infos.values())
@@ -127,6 +125,8 @@ class PlacementCheck:
         return None if self._lists.namespaces_unread else advice
 
     def _advice(self, requirements: PodRequirements, found: FilterResult) -> MoveAdvice | None:
+        if depends_on_other_pods(requirements) and not self._lists.has_every_pod:
+            return None
         if (key := (requirements, self._lists.topology().checks(requirements))) not in self._advised:
             self._advised[key] = self._advise(requirements, found)
         return self._advised[key]

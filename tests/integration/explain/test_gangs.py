@@ -81,6 +81,12 @@ def test_a_gang_takes_all_its_gpus_or_none(simulate, make, api):
     assert len({gpu for pod in enough.json["pods"] for gpu in pod["containers"][0]["gpus"]}) == 4
 
 
+def test_a_pod_like_the_members_gets_the_room_that_they_were_refused(simulate):
+    result = simulate([*members(annotated(3), 3), *asking("later")], "--node=t4:2")
+
+    assert running(result) == ["later"]
+
+
 def test_pods_beyond_the_minimum_wait_alone(simulate):
     result = simulate(members(annotated(2), 4), "--node=t4:3")
 

@@ -76,6 +76,18 @@ def test_a_namespace_selector_needs_the_right_to_list_namespaces(wait, explain, 
     assert "Namespaces" in report["notChecked"][0]["cause"]
 
 
+def test_a_list_of_only_some_pods_is_no_reason_to_list_namespaces(world, as_tenant):
+    by_tier = term("db", namespaceSelector={"matchLabels": {"tier": "gold"}})
+    world.add_node("n", "t4")
+    api = as_tenant(everywhere=VIEWER | {"pods", "namespaces"})
+    world.apply([pod("db", labels={"app": "db"}, limits={"nvidia.com/gpu": 1})])
+    explain = Explainer(ApiClusterReader(api, has_every_pod=False), Allocator(CelSelectors())).many_pods()
+    world.apply([pod("q", limits={"nvidia.com/gpu": 1}, affinity=apart(by_tier))])
+
+    assert explain("q", "default").status.filter_result.groups
+    assert "namespaces" not in api.calls
+
+
 def test_a_list_of_only_some_pods_decides_nothing(wait, world):
     wait({"affinity": near(term("cache"))})
     reader = ApiClusterReader(world.api, has_every_pod=False)
