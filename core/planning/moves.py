@@ -15,12 +15,13 @@ from core.model.resource_slice import gpu_name_of
 from core.scheduling.allocator.budget import GIVEN_UP, OutOfSteps, SearchBudget
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.compute import compute_rejection
-from core.scheduling.filter.requirements import NodeInfo, PodRequirements
+from core.scheduling.filter.requirements import NodeInfo, PodRequirements, affinity_rejection, taint_rejection
 from core.scheduling.trial_fleet import PodPlacement, TrialFleet
 
 MAX_STEPS = 400_000
 """This is a second or two of work. A step is one set of pods considered."""
 _STEPS_PER_TRY = 100
+_STEPS_PER_POD_READ = 20
 _WAITING = "(the waiting pod)"
 
 
@@ -33,6 +34,8 @@ class MovablePod:
     requirements: PodRequirements
     """This is what its replacement will require."""
     has_controller: bool
+    in_gang: bool = False
+    """It works with other pods, which may be restarted with it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,13 @@ class MoveAdvice:
     moves: tuple[Move, ...]
     is_smallest: bool
     """It is false if the search ran out of steps, so that fewer moves might do."""
+
+    @property
+    def restarts_a_gang(self) -> bool:
+        return any(move.pod.in_gang for move in self.moves)
+
+
+_Found = tuple[PodPlacement, tuple[Move, ...]]
 
 
 class MoveAdvisor:
@@ -74,21 +84,41 @@ class MoveAdvisor:
         if not 0 < _devices_wanted(waiting) <= sum(self._spare.values()):
             return None
         self._budget.left, self._is_complete = self._steps, True
-        best: tuple[PodPlacement, tuple[Move, ...]] | None = None
+        advice = self._search(waiting)
+        if advice and advice.restarts_a_gang:
+            gentler = self._search(waiting, len(advice.moves), spare_gangs=True)
+            return replace(gentler, is_smallest=advice.is_smallest) if gentler else advice
+        return advice
+
+    def _search(
+        self, waiting: PodRequirements, most: int | None = None, spare_gangs: bool = False
+    ) -> MoveAdvice | None:
+        best: _Found | None = None
         try:
             for node in self._roomiest_first:
-                best = self._on_node(waiting, node, len(best[1]) - 1 if best else None) or best
+                pods = [
+                    pod for pod in self._pods_in_the_way(waiting, node) if not (spare_gangs and pod.in_gang)
+                ]
+                best = self._on_node(waiting, node, pods, len(best[1]) - 1 if best else most) or best
                 if best and len(best[1]) == 1:
                     return MoveAdvice(*best, is_smallest=True)
         except OutOfSteps:
             self._is_complete = False
         return best and MoveAdvice(*best, is_smallest=self._is_complete)
 
+    def _pods_in_the_way(self, waiting: PodRequirements, node: str) -> Sequence[MovablePod]:
+        """Return the node's movable pods, largest first, or none if the waiting pod may not run there."""
+        node_info = self._fleet.nodes[node]
+        if affinity_rejection(waiting, node_info) or taint_rejection(waiting, node_info):
+            return ()
+        self._budget.spend(_STEPS_PER_POD_READ * len(node_info.pod_resources))
+        return sorted(self._movable_on(node), key=lambda pod: -_devices_held(pod.placement))
+
     def _on_node(
-        self, waiting: PodRequirements, node: str, most: int | None
-    ) -> tuple[PodPlacement, tuple[Move, ...]] | None:
+        self, waiting: PodRequirements, node: str, pods: Sequence[MovablePod], most: int | None
+    ) -> _Found | None:
         lacking = _devices_wanted(waiting) - self._spare[node]
-        groups = [it for it in self._groups(waiting, node) if _most_freed(it, most) >= lacking]
+        groups = [it for it in self._groups(waiting, node, pods) if _most_freed(it, most) >= lacking]
         groups = [[pod for pod in group if self._has_room(pod.requirements)] for group in groups]
         groups = [group for group in groups if group and self._fits_without(group, waiting, node)]
         for size in range(1, 1 + (most or max(map(len, groups), default=0))):
@@ -98,12 +128,12 @@ class MoveAdvisor:
                     return found
         return None
 
-    def _groups(self, waiting: PodRequirements, node: str) -> Iterable[Sequence[MovablePod]]:
-        """Return groups of the node's pods, largest pod first, such that a smallest set is within one."""
-        pods = sorted(self._movable_on(node), key=lambda pod: -_devices_held(pod.placement))
-        if compute_rejection(waiting, self._fleet.nodes[node]) or self._fleet.node_filter.topology.checks(
-            waiting
-        ):
+    def _groups(
+        self, waiting: PodRequirements, node: str, pods: Sequence[MovablePod]
+    ) -> Iterable[Sequence[MovablePod]]:
+        """Return groups of the pods, such that a smallest set is within one."""
+        has_pod_rules = self._fleet.node_filter.topology.checks(waiting)
+        if has_pod_rules or compute_rejection(waiting, self._fleet.nodes[node]):
             return [pods]
         holders = [pod for pod in pods if _devices_held(pod.placement)]
         if not _wants_one_device(waiting) or any(pod.placement.use.from_node for pod in holders):
@@ -138,12 +168,11 @@ class MoveAdvisor:
                 yield node
 
     def _fits_without(self, leaving: Sequence[MovablePod], waiting: PodRequirements, node: str) -> bool:
+        # Its affinity may be for one of these pods, so only the node's room is tried here.
         with self._without(leaving):
-            return bool(self._try(_WAITING, waiting, node))
+            return bool(self._try(_WAITING, replace(waiting, identity=None), node))
 
-    def _try_moves(
-        self, leaving: Sequence[MovablePod], waiting: PodRequirements, node: str
-    ) -> tuple[PodPlacement, tuple[Move, ...]] | None:
+    def _try_moves(self, leaving: Sequence[MovablePod], waiting: PodRequirements, node: str) -> _Found | None:
         with self._without(leaving):
             if not (placement := self._try(_WAITING, waiting, node)):
                 return None

@@ -6,8 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from adapters.k8s.api import POD, Json, dig, ref_of
-from adapters.k8s.codecs.pods import claims_of, decode_requirements, is_allocated
-from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.codecs.pods import claims_of, is_allocated
 from adapters.k8s.memory.cluster import MemoryCluster
 from core.errors import Code, Refusal
 from core.planning.moves import MoveAdvice, MoveAdvisor
@@ -27,22 +26,27 @@ class WaitingPod(NamedTuple):
     """These name the claims of its `claim_specs`."""
 
     @property
+    def name(self) -> str:
+        return str(ref_of(self.body))
+
+    @property
+    def lacks_room(self) -> bool:
+        return dig(self.body, "status", "reason") in _NO_ROOM
+
+    @property
     def waits_with_gang(self) -> bool:
         return bool(dig(self.body, "status", "reason") == Code.GANG_DOES_NOT_FIT)
 
 
-def waiting_pods(api: MemoryApi) -> Iterator[WaitingPod]:
-    decoded: dict[object, PodRequirements] = {}
-    for pod in (pod for pod in api.find(POD) if not pod["spec"].get("nodeName")):
+def waiting_pods(cluster: MemoryCluster) -> Iterator[WaitingPod]:
+    for pod in (pod for pod in cluster.api.find(POD) if not pod["spec"].get("nodeName")):
         try:
-            claims = claims_of(pod, api.lookup)
+            claims = claims_of(pod, cluster.api.lookup)
         except Refusal:
             yield WaitingPod(pod, None)
             continue
-        # Replicas are decoded once.
-        if (key := (ref_of(pod).namespace, repr(pod["spec"]), *map(is_allocated, claims))) not in decoded:
-            decoded[key] = decode_requirements(pod, claims)
-        yield WaitingPod(pod, decoded[key], [str(ref_of(it)) for it in claims if not is_allocated(it)])
+        unallocated = [str(ref_of(it)) for it in claims if not is_allocated(it)]
+        yield WaitingPod(pod, cluster.scheduler.requirements_of(pod, claims), unallocated)
 
 
 def shortfall_of(
@@ -51,15 +55,15 @@ def shortfall_of(
     """Return what the pods lack, and by `namespace/name` the obstacle of each."""
     alike = defaultdict[tuple[PodRequirements, bool], list[WaitingPod]](list)
     for pod in pods:
-        if pod.requirements and dig(pod.body, "status", "reason") in _NO_ROOM:
+        if pod.requirements and pod.lacks_room:
             alike[pod.requirements.nameless(), pod.waits_with_gang].append(pod)
     groups = {
         WaitingPods(shape, [it.claims for it in own], in_gang): own for (shape, in_gang), own in alike.items()
     }
     shortfall = find_shortfall(list(groups), cluster.scheduler.node_infos(), cluster.scheduler.node_filter())
-    obstacles = {str(ref_of(pod.body)): Obstacle.OTHER for pod in pods}
+    obstacles = {pod.name: Obstacle.OTHER for pod in pods}
     for group, own in groups.items():
-        obstacles |= {str(ref_of(pod.body)): shortfall.obstacles[group] for pod in own}
+        obstacles |= {pod.name: shortfall.obstacles[group] for pod in own}
     return shortfall, obstacles
 
 
@@ -70,6 +74,6 @@ def advice_for(cluster: MemoryCluster, pods: Sequence[WaitingPod]) -> Iterator[t
     scheduler = cluster.scheduler
     fleet = TrialFleet(scheduler.node_filter(), scheduler.node_infos().values())
     advisor = MoveAdvisor(fleet, cache(scheduler.movable_pods))
-    for pod in (pod for pod in pods if not pod.waits_with_gang):  # Room for one would not start its gang.
+    for pod in pods:
         if pod.requirements and (advice := advisor.advise(pod.requirements.nameless())):
-            yield str(ref_of(pod.body)), advice
+            yield pod.name, advice

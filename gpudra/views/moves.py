@@ -22,6 +22,7 @@ def advice_json(advice: MoveAdvice) -> dict[str, Any]:
                 "to": move.to.node,
                 "toDevices": _devices(move.to),
                 "hasController": move.pod.has_controller,
+                "inGang": move.pod.in_gang,
             }
             for move in advice.moves
         ],
@@ -45,7 +46,8 @@ def advice_sentences(subject: str, advice: dict[str, Any]) -> Iterator[str]:
         if where == move["from"] and move["toDevices"]:
             where = f"{', '.join(move['toDevices'])} of the same node"
         by_hand = "" if move["hasController"] else ". It has no controller, so it must be created again"
-        yield f"{move['pod']} fits on {where}{by_hand}."
+        in_gang = ". It is one of a group of pods, so its whole job may restart" if move["inGang"] else ""
+        yield f"{move['pod']} fits on {where}{by_hand}{in_gang}."
 
 
 def _devices(placement: PodPlacement) -> list[str]:

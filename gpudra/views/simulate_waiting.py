@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from adapters.k8s.api import dig, ref_of
+from adapters.k8s.api import dig
 from adapters.k8s.memory.cluster import MemoryCluster
 from core.planning.shortfall.answer import Obstacle
 from core.scheduling.allocator.shortage import name_claim, name_request
@@ -20,12 +20,17 @@ _MAX_ADVISED = 3
 
 
 def waiting_report(cluster: MemoryCluster) -> _Report:
-    pods = list(waiting_pods(cluster.api))
+    pods = list(waiting_pods(cluster))
     shortfall, obstacles = shortfall_of(cluster, pods)
     alike = defaultdict[tuple[Obstacle, str], list[WaitingPod]](list)
     for pod in pods:
-        alike[obstacles[str(ref_of(pod.body))], _without_own_names(pod)].append(pod)
-    fragmented = [own[0] for (obstacle, _), own in alike.items() if obstacle is Obstacle.FRAGMENTATION]
+        alike[obstacles[pod.name], _without_own_names(pod)].append(pod)
+    advice = dict(advice_for(cluster, _worth_advising([own[0] for own in alike.values()], obstacles)))
+    # The shortfall looks only at GPUs. Advice shows that CPU, memory or other pods are what is scattered.
+    groups = [
+        (Obstacle.FRAGMENTATION if own[0].name in advice else obstacle, own)
+        for (obstacle, _), own in alike.items()
+    ]
     return {
         "gpusShort": sum(shortfall.gpus_by_products.values()),
         "gpusShortIsExact": shortfall.is_exact,
@@ -33,16 +38,20 @@ def waiting_report(cluster: MemoryCluster) -> _Report:
             {"products": list(products), "gpus": gpus}
             for products, gpus in shortfall.gpus_by_products.items()
         ],
-        "fragmented": Obstacle.FRAGMENTATION in obstacles.values(),
-        "advice": [
-            {"pod": pod, **advice_json(advice)}
-            for pod, advice in advice_for(cluster, fragmented[:_MAX_ADVISED])
-        ],
+        "fragmented": any(obstacle is Obstacle.FRAGMENTATION for obstacle, _ in groups),
+        "advice": [{"pod": pod, **advice_json(it)} for pod, it in advice.items()],
         "waiting": [
-            {"pods": [str(ref_of(pod.body)) for pod in own], "obstacle": obstacle, "reason": _reason(own[0])}
-            for (obstacle, _), own in alike.items()
+            {"pods": [pod.name for pod in own], "obstacle": obstacle, "reason": _reason(own[0])}
+            for obstacle, own in groups
         ],
     }
+
+
+def _worth_advising(pods: Sequence[WaitingPod], obstacles: Mapping[str, Obstacle]) -> list[WaitingPod]:
+    """Room for one pod would not start its gang, and no move makes up for a shortage."""
+    alone = [pod for pod in pods if pod.lacks_room and not pod.waits_with_gang]
+    in_order = (Obstacle.FRAGMENTATION, Obstacle.OTHER)
+    return [pod for it in in_order for pod in alone if obstacles[pod.name] is it][:_MAX_ADVISED]
 
 
 def shortage_line(report: _Report) -> Iterator[str]:

@@ -9,6 +9,12 @@ from core.scheduling.trial_fleet import PodPlacement
 
 # A static pod's mirror is owned by its Node.
 _TIED_TO_NODE = frozenset({"DaemonSet", "Node"})
+_GANG_KEYS = frozenset({
+    "simulation.gpudra.dev/gang", "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name",
+    "scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name", "jobset.sigs.k8s.io/jobset-name",
+    "leaderworkerset.sigs.k8s.io/name", "training.kubeflow.org/job-name", "ray.io/cluster",
+})  # fmt: skip
+"""A pod with one of these labels or annotations is scheduled with others, or runs one job with them."""
 
 
 def decode_movable_pod(pod: Json, key: str, lookup: Lookup) -> MovablePod | None:
@@ -28,7 +34,13 @@ def decode_movable_pod(pod: Json, key: str, lookup: Lookup) -> MovablePod | None
         PodPlacement(key, pod["spec"]["nodeName"], decode_resource_use(pod), held),
         decode_requirements(pod, anew).nameless(),
         has_controller=bool(owners),
+        in_gang=_is_in_gang(pod),
     )
+
+
+def _is_in_gang(pod: Json) -> bool:
+    keys = (key for part in ("labels", "annotations") for key in pod["metadata"].get(part) or ())
+    return "schedulingGroup" in pod["spec"] or not _GANG_KEYS.isdisjoint(keys)
 
 
 def _is_freed_with(claim: Json, pod_uid: str) -> bool:

@@ -54,6 +54,11 @@ class Quotas:
     def holds(self, pod: Json) -> bool:
         return pod["metadata"]["uid"] in self._held
 
+    def hand_over(self, old: Json, new: Json) -> None:
+        """Give a replacement the quota of the pod or claim that it replaces, ahead of any that waits."""
+        if (usage := self._admitted.get(ref_of(old).uid)) is not None:
+            self._admitted[ref_of(new).uid] = usage
+
     def refused_claims(self) -> list[tuple[Json, Problem]]:
         return list(self._refused_claims.values())
 

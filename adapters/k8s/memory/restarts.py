@@ -45,9 +45,7 @@ class PodRestarter:
     def __init__(self, cluster: MemoryCluster, reserved_names: Collection[str]) -> None:
         """No copied pod is given one of the reserved names, which are as `namespace/name`."""
         self._cluster, self._api, self._reserved_names = cluster, cluster.api, reserved_names
-        self._own_specs: dict[str, Json] = {}
-        """This holds by UID the spec of each pod that has been kept on its node, or that names its node."""
-        self._api.observe(POD, self._on_pod)
+        self._own_specs = cluster.scheduler.own_specs
 
     def stop(self, nodes: Collection[str], which: Callable[[Json], object] = bool) -> list[StoppedPod]:
         """Remove these nodes' pods. Return those that had not ended, the highest priority first."""
@@ -91,9 +89,11 @@ class PodRestarter:
         }
         created = self._api.create(POD, body)
         self._own_specs[ref_of(created).uid] = own_spec
+        self._cluster.quotas.hand_over(pod.body, created)
         for claim in pod.own_claims:
             metadata = {"ownerReferences": owned_by(created), **_SET_BY_SERVER}
-            self._api.create(CLAIM, merge(claim, {"metadata": metadata, "status": None}))
+            anew = self._api.create(CLAIM, merge(claim, {"metadata": metadata, "status": None}))
+            self._cluster.quotas.hand_over(claim, anew)
         return ref_of(created)
 
     def _is_taken(self, name: str, pod: StoppedPod) -> bool:
@@ -125,10 +125,6 @@ class PodRestarter:
         others = [it for it in dig(claim, "status", "reservedFor") or () if it["name"] != pod.name]
         status = {"reservedFor": others} if others else None
         self._api.patch(CLAIM, ref_of(claim).name, pod.namespace, {"status": status})
-
-    def _on_pod(self, old: Json | None, new: Json | None) -> None:
-        if new and not old and new["spec"].get("nodeName"):
-            self._own_specs[ref_of(new).uid] = new["spec"]
 
 
 def _has_been_replaced(pod: Json) -> bool:

@@ -67,6 +67,8 @@ class Scheduler:
         self._stale: dict[str, None] = {}
         self._seen_requirements: set[PodRequirements] = set()
         self._recorded_pods: dict[str, Json] = {}
+        self.own_specs: dict[str, Json] = {}
+        """By UID, this is the spec with which a pod that names its node, or was kept on it, is made again."""
         self._classes: dict[str, Json] = {}
         store.observe(NODE, lambda old, new: self._mark_stale(dig(old or new, "metadata", "name")))
         store.observe(SLICE, lambda old, new: self._mark_stale(dig(old or new, "spec", "nodeName")))
@@ -114,18 +116,20 @@ class Scheduler:
 
         def decode(key: str) -> MovablePod | None:
             name = NamespacedName.parse(key.removesuffix(EXISTING))
-            is_recorded = key.endswith(EXISTING)
-            pod = (
-                self._recorded_pods[str(name)]
-                if is_recorded
-                else self._store.get(POD, name.name, name.namespace)
-            )
-            return decode_movable_pod(pod, key, self._store.lookup)
+            if key.endswith(EXISTING):
+                return decode_movable_pod(self._recorded_pods[str(name)], key, self._store.lookup)
+            pod = self._store.get(POD, name.name, name.namespace)
+            if "nodeName" in (spec := self.own_specs.get(ref_of(pod).uid, {})):
+                return None
+            own = {**pod, "spec": {**spec, "nodeName": node}} if spec else pod
+            return decode_movable_pod(own, key, self._store.lookup)
 
         return list(filter(None, map(decode, self._pods_by_node[node])))
 
     def _on_pod(self, old: Json | None, new: Json | None) -> None:
         before, after = old and occupied_node(old), new and occupied_node(new)
+        if new and after and not old:
+            self.own_specs[ref_of(new).uid] = new["spec"]
         if old and before and before != after:
             del self._pods_by_node[before][str(ref_of(old))]
         if new and after and before != after:

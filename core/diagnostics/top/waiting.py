@@ -13,14 +13,14 @@ from core.diagnostics.top.holdings import PodOrClaim
 from core.errors import Problem, Refusal
 from core.model.node_status import NamespacedName
 from core.model.releases import Release
-from core.scheduling.allocator.allocator import Allocation, Allocator
+from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.budget import GIVEN_UP
 from core.scheduling.filter.requirements import (
     NODE_NAME,
     PodRequirements,
 )
 from core.scheduling.filter.selectors import NodeSelectorRequirement
-from core.scheduling.trial_fleet import TrialFleet
+from core.scheduling.trial_fleet import PodPlacement, TrialFleet
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,7 @@ class _TrialCluster:
     """Keeps account of a cluster in which pods are placed and deleted, on paper."""
 
     def __init__(self, fleet: TrialFleet) -> None:
+        self._fleet = fleet
         self._filter = fleet.node_filter
         self._nodes = fleet.nodes
         self._claim_nodes: dict[NamespacedName, str] = {}
@@ -133,9 +134,9 @@ class _TrialCluster:
             placed_before = len(placed)
             for pod in map(self._with_allocated_claims, pods):
                 shape = pod.requirements.nameless()
-                if found := self._first_fit(shape, untried[shape], given_up):
-                    placed[pod.name] = found[0]
-                    self._bind(pod, *found)
+                if found := self._first_fit(pod.name, shape, untried[shape], given_up):
+                    placed[pod.name] = found.node
+                    self._bind(pod, found)
                 elif shape in given_up:
                     self.given_up.add(pod.name)
             # Those that were placed may be what another's affinity or spread waits for.
@@ -144,13 +145,17 @@ class _TrialCluster:
         return placed
 
     def _first_fit(
-        self, shape: PodRequirements, untried: dict[str, None], given_up: set[PodRequirements]
-    ) -> tuple[str, Allocation] | None:
+        self,
+        pod: NamespacedName,
+        shape: PodRequirements,
+        untried: dict[str, None],
+        given_up: set[PodRequirements],
+    ) -> PodPlacement | None:
         checks = self._filter.topology.checks(shape)
         for node in list(untried):
             if all(check.admits(self._nodes[node]) for check in checks):
-                if isinstance(outcome := self._try(shape, node), Allocation):
-                    return node, outcome
+                if isinstance(outcome := self._try(pod, shape, node), PodPlacement):
+                    return outcome
                 del untried[node]
                 if outcome.code in GIVEN_UP:
                     given_up.add(shape)
@@ -164,12 +169,12 @@ class _TrialCluster:
             for pod in gone.intersection(node.pod_resources):
                 del node.pod_resources[pod]
 
-    def _try(self, requirements: PodRequirements, node: str) -> Allocation | Problem:
+    def _try(self, pod: NamespacedName, requirements: PodRequirements, node: str) -> PodPlacement | Problem:
         try:
-            outcome = self._filter.on_node(requirements, self._nodes[node])
+            outcome = self._fleet.try_on(str(pod), requirements, node)
         except Refusal as refusal:
             return refusal.problem
-        return outcome if isinstance(outcome, Allocation) else outcome.problem
+        return outcome if isinstance(outcome, PodPlacement) else outcome.problem
 
     def _with_allocated_claims(self, pod: WaitingPod) -> WaitingPod:
         """Return the pod as it stands once earlier pods have had the claims that it shares allocated."""
@@ -187,14 +192,6 @@ class _TrialCluster:
         )
         return replace(pod, requirements=requirements, unallocated_claims=tuple(left))
 
-    def _bind(self, pod: WaitingPod, node_name: str, allocation: Allocation) -> None:
-        # The last of these keys is for the claim that the scheduler makes for limits, if it makes one.
-        keys = (*map(str, pod.unallocated_claims), f"the limits of {pod.name}")
-        for key, devices in zip(keys, allocation.devices, strict=False):
-            self._filter.usage.add(key, devices)
-        self._claim_nodes |= dict.fromkeys(pod.unallocated_claims, node_name)
-
-        node, from_node = self._nodes[node_name], dict(pod.requirements.resources)
-        by_dra = [name for name in from_node if self._filter.resource_classes.left_to_dra(name, node)]
-        through_dra = {name: from_node.pop(name) for name in by_dra}
-        node.pod_resources[str(pod.name)] = pod.requirements.resource_use(from_node, through_dra)
+    def _bind(self, pod: WaitingPod, placement: PodPlacement) -> None:
+        self._fleet.add(placement)
+        self._claim_nodes |= dict.fromkeys(pod.unallocated_claims, placement.node)

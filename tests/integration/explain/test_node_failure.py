@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from adapters.k8s.memory.api_server import merge
 from gpudra.scenarios import manifests
 from tests.support.diagnostics.copied_fleets import objects_of, outcomes, plugin_node, running, save_fleet
 from tests.support.diagnostics.workloads import GPU, asking, claiming, use, workload
@@ -115,6 +116,41 @@ def test_a_moved_pod_is_not_charged_to_its_quota_twice(gpudra):
     quota |= {"spec": {"hard": amounts}, "status": {"hard": amounts, "used": amounts}}
     fleet = save_fleet([plugin_node("a", {GPU: 1}), plugin_node("b", {GPU: 1}), running("p", "a"), quota])
     assert displaced(gpudra("simulate", fleet, "--fail-node=a", "-o", "json")) == {"p": MOVED}
+
+
+@pytest.mark.parametrize(
+    ("pods", "key"), [(asking, f"requests.{GPU}"), (claiming, "count/resourceclaims.resource.k8s.io")]
+)
+def test_a_moved_pod_keeps_its_quota_from_one_that_was_refused(simulate, pods, key):
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "q"},
+        "spec": {"hard": {key: 1}},
+    }
+    items = [quota, *workload("Deployment", pods("w"), replicas=2)]
+    assert displaced(simulate(items, "--node=a=t4", "--node=b=t4", "--fail-node=a")) == {"w-0": MOVED}
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"scheduling.k8s.io/group-name": "g"},
+        {"kueue.x-k8s.io/pod-group-name": "g", "kueue.x-k8s.io/pod-group-total-count": "2"},
+    ],
+)
+def test_a_member_of_a_real_gang_needs_neither_its_pod_group_nor_the_others(gpudra, annotations):
+    members = [merge(running(name, name), {"metadata": {"annotations": annotations}}) for name in "ab"]
+    fleet = save_fleet([plugin_node("a", {GPU: 1}), plugin_node("b", {GPU: 2}), *members])
+    assert displaced(gpudra("simulate", fleet, "--fail-node=a", "-o", "json")) == {"a": MOVED}
+
+
+def test_a_moved_pod_keeps_its_anti_affinity(gpudra):
+    term = {"topologyKey": manifests.HOSTNAME, "labelSelector": {}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    nodes = [plugin_node(name, {GPU: 2}, {manifests.HOSTNAME: name}) for name in "ab"]
+    fleet = save_fleet([*nodes, running("p", "a", affinity=apart), running("q", "b")])
+    assert displaced(gpudra("simulate", fleet, "--fail-node=a", "-o", "json")) == {"p": WAITS}
 
 
 def test_a_real_nodes_claims_are_made_anew_or_freed(gpudra, world):

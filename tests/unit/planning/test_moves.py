@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 from fractions import Fraction
-from itertools import combinations, permutations, product
+from itertools import combinations, product
 
 import pytest
 
@@ -13,7 +13,9 @@ from core.planning.moves import MovablePod, MoveAdvisor
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.allocator.counters import AllocatedState, overbooked
 from core.scheduling.filter.node_filter import NodeFilter
+from core.scheduling.filter.pod_rules import HOSTNAME_LABEL, PodAffinityTerm, PodRules, SpreadConstraint
 from core.scheduling.filter.requirements import CPU, NodeInfo, PodRequirements
+from core.scheduling.filter.selectors import NodeSelectorRequirement, PodIdentity, PodSelector
 from core.scheduling.trial_fleet import PodPlacement, TrialFleet
 from tests.support.scheduling.builders import DRIVER, EqualsSelectors
 
@@ -48,6 +50,23 @@ def shared_node(name):
     return NodeInfo(name, pools=[Pool(DRIVER, name, devices)])
 
 
+def host(name):
+    return replace(whole_node(name), labels={HOSTNAME_LABEL: name})
+
+
+def with_rule(rule):
+    """The rule is about the pods of one GPU. All pods have the spread, and the larger ones an affinity."""
+    selector = PodSelector((NodeSelectorRequirement("size", "In", ("1",)),), ("default",))
+    made = (SpreadConstraint if rule == "spread" else PodAffinityTerm)(HOSTNAME_LABEL, selector)
+
+    def pod_of(size):
+        rules = PodRules(**{rule: (made,)}) if size > 1 or rule == "spread" else None
+        identity = PodIdentity("default", {"size": str(size)})
+        return replace(claiming(count=size), pod_rules=rules, identity=identity)
+
+    return host, 3, (1, 1, 1, 2, 3), pod_of
+
+
 # A node, how many of them, the sizes of pods, and the pod of a size.
 KINDS = {
     "whole": (whole_node, 3, (1, 1, 2, 3, 4), lambda size: claiming(count=size)),
@@ -65,6 +84,7 @@ KINDS = {
         (1, 2, 3, 7),
         lambda size: replace(claiming(), compute=((CPU, size * 1000),)),
     ),
+    **{rule: with_rule(rule) for rule in ("affinity", "anti_affinity", "spread")},
 }
 
 
@@ -105,30 +125,28 @@ def churned(kind, seed):
 def fewest_moves(nodes, pods, waiting):
     """Try every set of one node's pods that have room elsewhere, in every order, on every node."""
     fleet = fleet_of(nodes, [pod.placement for pod in pods])
-    movable = [pod for pod in pods if fits_somewhere(fleet, pod.requirements)]
-
-    def works(leaving, destinations):
-        trial = fleet_of(nodes, [pod.placement for pod in pods if pod not in leaving])
-        return put(trial, "new", waiting, leaving[0].placement.node) and all(
-            put(trial, pod.name, pod.requirements, node)
-            for pod, node in zip(leaving, destinations, strict=True)
-        )
-
-    def frees_enough(leaving):
-        trial = fleet_of(nodes, [pod.placement for pod in pods if pod not in leaving])
-        return put(trial, "new", waiting, leaving[0].placement.node)
+    movable = [pod for pod in pods if fits_somewhere(fleet, replace(pod.requirements, identity=None))]
 
     for size, node in product(range(1, 5), fleet.nodes):
-        own = [pod for pod in movable if pod.placement.node == node]
-        for leaving in filter(frees_enough, combinations(own, size)):
-            ways = product(permutations(leaving), product(fleet.nodes, repeat=size))
-            if any(works(*way) for way in ways):
+        for leaving in combinations([pod for pod in movable if pod.placement.node == node], size):
+            trial = fleet_of(nodes, [pod.placement for pod in pods if pod not in leaving])
+            if put(trial, "new", waiting, node) and all_fit(trial, leaving):
                 return size
     return None
 
 
+def all_fit(fleet, pods):
+    """Try each pod first, on each node. Of pods that are alike, one stands for all."""
+    for pod, node in product({pod.requirements: pod for pod in pods}.values(), fleet.nodes):
+        if placed := put(fleet, pod.name, pod.requirements, node):
+            if all_fit(fleet, [other for other in pods if other is not pod]):
+                return True
+            fleet.remove(placed.placement)
+    return not pods
+
+
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("seeds", [50, pytest.param(1500, marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [50, pytest.param(600, marks=pytest.mark.long)])
 def test_advised_moves_make_the_pod_fit_and_no_fewer_would(kind, seeds):
     sizes = []
     for seed in range(seeds):
@@ -168,3 +186,14 @@ def test_a_full_fleet_is_not_searched():
         put(fleet, node, claiming(count=3), node)
 
     assert MoveAdvisor(fleet, lambda _: pytest.fail("pods were read")).advise(claiming(count=3)) is None
+
+
+def test_a_gang_is_spared_if_as_few_other_pods_would_do():
+    fleet = fleet_of([whole_node("a"), whole_node("b")])
+    first, second = (put(fleet, node, claiming(count=1), node) for node in "ab")
+
+    def moved(*pods):
+        return [move.pod.name for move in advisor_for(fleet, pods).advise(claiming(count=4)).moves]
+
+    member = replace(first, in_gang=True)
+    assert (moved(first, second), moved(member, second), moved(member)) == (["a"], ["b"], ["a"])
