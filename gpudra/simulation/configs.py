@@ -5,13 +5,22 @@ from dataclasses import replace
 from adapters.files.config.held import HeldConfigs
 from adapters.files.config.load import holds_configs, is_config_map
 from adapters.files.config.overrides import value_at
-from adapters.files.config.values import beside_configs, configs_path, flags_in, is_chart_values, overrides_in
+from adapters.files.config.values import (
+    beside_configs,
+    configs_path,
+    flags_in,
+    is_chart_values,
+    overrides_in,
+    released_values,
+)
 from adapters.files.mig_layouts.load import CHART_LAYOUTS, is_layouts_file, layout_texts
 from adapters.files.reader import read_documents
 from core.errors import Code
 from core.model.config import MigPolicy
 from core.model.document import Document, FieldError
 from gpudra.settings import Settings
+
+_ONE_FILE = "Give what `helm get values -o yaml` prints for the release"
 
 
 def with_held_configs(settings: Settings) -> Settings:
@@ -28,6 +37,13 @@ def with_held_configs(settings: Settings) -> Settings:
             raise holders[1].refusal_at((), Code.BAD_CONFIG, cause, remedy)
         return replace(settings, configs=HeldConfigs(holders[0], settings.config_overrides))
     for document in documents:
+        if values := released_values(document):
+            if value_at(document.data, ("spec", "valuesFrom")):
+                fault = FieldError(
+                    ("spec", "valuesFrom"), "names values that are not in this file", _ONE_FILE
+                )
+                raise document.refusal(Code.BAD_CONFIG, fault)
+            return _with_values(settings, values)
         if is_layouts_file(document) or (document in config_maps and layout_texts(document)):
             remedy = "Give them with --mig declared --mig-layouts"
             raise document.refusal_at((), Code.BAD_CONFIG, "these are MIG layouts, not a config", remedy)

@@ -20,7 +20,14 @@ from adapters.files.config.load import (
     sole_config,
 )
 from adapters.files.config.overrides import value_at
-from adapters.files.config.values import beside_configs, configs_path, flags_in, is_chart_values, overrides_in
+from adapters.files.config.values import (
+    beside_configs,
+    configs_path,
+    flags_in,
+    is_chart_values,
+    overrides_in,
+    released_values,
+)
 from adapters.files.kustomize import is_kustomization, require_no_rendering
 from adapters.files.mig_layouts.load import CHART_LAYOUTS, is_layouts_file, layout_texts, only_document
 from adapters.files.reader import files_under, read_documents, require_readable_together
@@ -163,6 +170,7 @@ def _check_objects(
     unrelated = manifest_checks.check(_without(documents, config_maps), checked)
     for config_map in config_maps:
         _check_held_configs(config_map, checked)
+    unrelated = [each for each in unrelated if not _check_release(each, checked)]
     old_forms = [*(fault for each in converted for fault in each.faults), *notes_on(converted)]
     checked.problems += old_forms
     has_nothing_to_check = all(_kind(each) == "Namespace" for each in _without(documents, unrelated))
@@ -173,6 +181,15 @@ def _check_objects(
     else:
         checked.unchecked.update(str(_kind(each)) for each in unrelated)
     return checked
+
+
+def _check_release(document: Document, checked: CheckedFile) -> bool:
+    """Check the configs and layouts in a HelmRelease's values. Return whether it has any."""
+    values = released_values(document)
+    if not values or not any(value_at(values.data, path) for path in (configs_path(values), CHART_LAYOUTS)):
+        return False
+    _check_values(values, checked)
+    return True
 
 
 def _is_device_plugin(document: Document) -> bool:

@@ -1,5 +1,7 @@
 """Reads what Helm values say of the agents: gpudra's own, the device plugin's or the GPU Operator's."""
 
+import re
+
 from adapters.files.config.overrides import value_at
 from core.model.config import MigPolicy, ServingApi
 from core.model.document import Document, FieldPath
@@ -30,6 +32,8 @@ _VALUES_KEYS = frozenset({
 _APIS = {api.value: api for api in (ServingApi.DRA, ServingApi.DEVICE_PLUGIN)}
 _POLICIES = {policy.value: policy for policy in MigPolicy}
 _OPERATOR_CONFIG = ("devicePlugin", "config")
+_GPU_CHART = re.compile("gpudra|nvidia|nvdp|gpu-operator")
+_CHART_NAMES = ("spec", "chart", "spec", "chart"), ("spec", "chartRef", "name")
 
 
 def is_chart_values(document: Document) -> bool:
@@ -39,6 +43,15 @@ def is_chart_values(document: Document) -> bool:
     if any(isinstance(data.get(key), dict) for key in ("config", "migLayouts")):
         return True
     return not _VALUES_KEYS.isdisjoint(data) and _CONFIG_KEYS.isdisjoint(str(key).lower() for key in data)
+
+
+def released_values(document: Document) -> Document | None:
+    """Return the values of a Flux HelmRelease of one of these charts."""
+    if value_at(document.data, ("kind",)) != "HelmRelease":
+        return None
+    is_ours = any(_GPU_CHART.search(str(value_at(document.data, path))) for path in _CHART_NAMES)
+    has_values = isinstance(value_at(document.data, ("spec", "values")), dict)
+    return document.part(("spec", "values")) if is_ours and has_values else None
 
 
 def configs_path(values: Document) -> FieldPath:

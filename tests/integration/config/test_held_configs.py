@@ -16,6 +16,16 @@ def config_map(**data):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "configs"}, "data": data}
 
 
+def helm_release(values, chart="nvidia-device-plugin", **more):
+    spec = {"chart": {"spec": {"chart": chart}}, "values": values, **more}
+    return {
+        "apiVersion": "helm.toolkit.fluxcd.io/v2",
+        "kind": "HelmRelease",
+        "metadata": {"name": "r"},
+        "spec": spec,
+    }
+
+
 @pytest.fixture
 def simulate(gpudra, tmp_path):
     def run(held, *flags, pods=None):
@@ -40,6 +50,7 @@ def offered(result):
         ({"image": {"tag": "v1"}, "config": {"default": "b", "map": {"a": FOUR, "b": TWO}}}, [], 2),
         ({"config": {"default": "b", "map": {"a": FOUR, "b": TWO}}}, ["--default-config=a"], 4),
         ({"driver": {}, "devicePlugin": {"config": {"default": "a", "data": {"a": FOUR, "b": TWO}}}}, [], 4),
+        (helm_release({"config": {"map": {"a": FOUR}}}), [], 4),
     ],
 )
 def test_simulate_runs_the_configs_that_validate_accepts(simulate, gpudra, held, flags, replicas):
@@ -74,6 +85,7 @@ def test_the_values_layouts_are_applied(simulate):
     [
         (config_map(a=FOUR, b="version: v2\n"), "version"),
         ({"config": {"name": "mine"}}, "names the ConfigMap mine, whose configs are not in this file"),
+        (helm_release({}, valuesFrom=[{"name": "more"}]), "names values that are not in this file"),
         (LAYOUTS, "Give them with --mig declared --mig-layouts"),
         (config_map(a=LAYOUTS), "Give them with --mig declared --mig-layouts"),
     ],
@@ -103,3 +115,13 @@ def test_a_config_with_a_key_of_a_charts_is_still_a_config(gpudra, tmp_path):
     (tmp_path / "config.yaml").write_text("version: v1\nmigStrategy: mixed\n")
     result = gpudra("validate", "-ojson", "config.yaml")
     assert (result.status, result.json["files"][0]["kind"]) == (1, "config")
+
+
+@pytest.mark.parametrize(
+    ("chart", "status", "said"), [("gpudra", 1, "version"), ("grafana", 0, "not checked: 1 HelmRelease")]
+)
+def test_only_a_release_of_a_gpu_chart_has_its_configs_checked(gpudra, tmp_path, chart, status, said):
+    release = helm_release({"config": {"map": {"a": "version: v2"}}}, chart)
+    (tmp_path / "release.json").write_text(json.dumps(release))
+    result = gpudra("validate", "release.json")
+    assert (result.status, said in result.out) == (status, True)
