@@ -23,6 +23,7 @@ _SIMULATION_FLAGS = (
     "label",
     "kube_version",
     "fail_node",
+    "rehearse",
     "recursive",
     *(flag.name for flag in fields(AgentFlags)),
 )

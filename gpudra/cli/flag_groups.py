@@ -59,6 +59,7 @@ class FleetFlags:
     context: options.Context = None
     kube_version: options.KubeVersion = None
     fail_node: options.FailNodes = None
+    rehearse: options.Rehearse = False
 
     def simulating(
         self, files: Sequence[Path] | None, agent: AgentFlags, invocation: typer.Context, recursive: bool
@@ -76,6 +77,7 @@ class FleetFlags:
             settings=agent.settings,
             labels=self.label or (),
             failing_nodes=self.fail_node or (),
+            rehearse=self.rehearse,
             config_flags_given=list(_config_flags_given(invocation)),
             recursive=recursive,
         )

@@ -134,7 +134,7 @@ NodeLabels = Annotated[
     Option(
         "--label",
         metavar="[NODE:]KEY=VALUE",
-        help="Label every node, or one, as in nvidia.com/mig.config=all-1g.10gb; repeat for more.",
+        help="Label the nodes, or one, as in nvidia.com/mig.config=all-1g.10gb; repeat for more.",
     ),
 ]
 FleetFiles = Annotated[
@@ -147,6 +147,12 @@ FailNodes = Annotated[
     Option(
         metavar="NAME",
         help="Lose this node, or all of a --node's copies, once pods are placed; repeat for more.",
+    ),
+]
+Rehearse = Annotated[
+    bool,
+    Option(
+        "--rehearse", help="Apply --api, --mig and the like to a real fleet's nodes too, as --config does."
     ),
 ]
 CopyCluster = Annotated[bool, Option("--cluster", help="Read a real fleet from its cluster.")]

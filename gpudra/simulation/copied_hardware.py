@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from adapters.fake_gpu.models import Model
 from adapters.fake_gpu.nearest import nearest_model, product_in_label
-from adapters.fake_gpu.spec import GpuSpec, lay_out, repeat
+from adapters.fake_gpu.spec import GpuSpec, lay_out, parse_node_spec, repeat
 from adapters.fake_gpu.state import Hardware
 from core.errors import BadInput, Code, Problem
 from core.model.node_status import GpuReport
@@ -17,6 +18,7 @@ from core.scheduling.filter.resource_reasons import gpu_resources, has_dra_gpus
 
 _MIB = 1024**2
 _GPU = "nvidia.com/gpu"
+_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _PROFILE_COUNT = re.compile(r"nvidia\.com/mig-([0-9]+g\..+)\.count")
 # These keep a GPU from use under one config, and may not under another.
 _NOT_FAULTS = (Code.GPU_IN_MIG_MODE, Code.CONFIG_UNMET, Code.STARTING, Code.DEVICE_NOT_READY)
@@ -93,10 +95,14 @@ def _spec(name: str, uuid: str | None, model: Model, profiles: Sequence[str], in
 
 def _from_labels(node: NodeInfo) -> list[GpuSpec]:
     label, count = node.labels.get(f"{_GPU}.product"), _number(node, f"{_GPU}.count")
+    units = node.capacity.get(_GPU, 0) + node.capacity.get(f"{_GPU}.shared", 0)
+    if label and label.endswith("-MIG-INVALID"):
+        raise _unknown("its partitions do not suit migStrategy single, so its labels do not describe them")
     if not (label and count):
-        raise _unknown(
-            f"it has no agent's report, no ResourceSlices, and no labels {_GPU}.product and .count"
-        )
+        return _from_instance_type(node, units)
+    if units > count * (replicas := _number(node, f"{_GPU}.replicas") or 1):
+        # With several products in a node, the labels count only one.
+        raise _unknown(f"it offers {units} of {_GPU}, and its labels account for {count * replicas}")
     product, _, profile = label.removesuffix("-SHARED").partition("-MIG-")
     memory_mib = None if profile else _number(node, f"{_GPU}.memory")
     gpu = GpuSpec(nearest_model(product_in_label(product), memory_mib, _capability((), node)))
@@ -104,11 +110,20 @@ def _from_labels(node: NodeInfo) -> list[GpuSpec]:
         most = next((it.max_instances for it in gpu.model.mig_profiles if it.name == _profile(profile)), 1)
         return _spread(gpu, {profile: count}, -(-count // most))
     found = (_PROFILE_COUNT.fullmatch(key) for key in node.labels)
-    if not (partitions := {match[1]: _number(node, match[0]) for match in found if match}):
+    partitions = {match[1]: _number(node, match[0]) for match in found if match}
+    if not partitions and node.labels.get(f"{_GPU}.replicas") != "0":  # 0 means that all are in MIG mode.
         return [gpu] * count
-    units = node.capacity.get(_GPU, 0) + node.capacity.get(f"{_GPU}.shared", 0)
-    whole = min(units // (_number(node, f"{_GPU}.replicas") or 1), count - 1)
+    whole = min(units // replicas, count - 1) if partitions else 0
     return [gpu] * whole + _spread(gpu, partitions, count - whole)
+
+
+def _from_instance_type(node: NodeInfo, units: int) -> list[GpuSpec]:
+    """The clouds' own plugins write no such labels. A node that offers each GPU whole is like its type."""
+    with suppress(BadInput):
+        described = parse_node_spec(name := node.labels.get(_INSTANCE_TYPE, ""))
+        if described.labels.get(_INSTANCE_TYPE) == name and len(described.gpus) == units:
+            return list(described.gpus)
+    raise _unknown(f"it has no agent's report, no ResourceSlices, and no labels {_GPU}.product and .count")
 
 
 def _spread(gpu: GpuSpec, partitions: Mapping[str, int], gpus: int) -> list[GpuSpec]:

@@ -155,7 +155,7 @@ def new_cluster(
         if name not in known:
             specs.append((name, _own_spec(document)))
             known.add(name)
-    labels = [read_label(flag, [*copy.node_names, *dict(specs)], copies) for flag in label_flags]
+    labels = [read_label(flag, list(dict(specs)), copy.node_names, copies) for flag in label_flags]
     _require_small_fleet(Counter(spec for _, spec in specs), settings, control_plane)
     may_have_taints = any(document.data.get("spec") for _, document in described)
     _require_few_pods(documents, 0 if may_have_taints else len(specs))

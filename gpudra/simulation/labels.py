@@ -15,8 +15,14 @@ class NodeLabel(NamedTuple):
     value: str
 
 
-def read_label(flag: str, nodes: Sequence[str], copies: Mapping[str, Sequence[str]]) -> NodeLabel:
-    """Parse `[NODE:]KEY=VALUE`. `copies` has the nodes of each name that --node gave."""
+def read_label(
+    flag: str, simulated: Sequence[str], real: Sequence[str], copies: Mapping[str, Sequence[str]]
+) -> NodeLabel:
+    """Parse `[NODE:]KEY=VALUE`. `copies` has the nodes of each name that --node gave.
+
+    With no NODE it labels the simulated nodes, and a real fleet's only if there are none.
+    """
+    nodes = [*real, *simulated]
     target, equals, value = flag.partition("=")
     node, colon, key = target.rpartition(":")
     if not equals:
@@ -29,10 +35,4 @@ def read_label(flag: str, nodes: Sequence[str], copies: Mapping[str, Sequence[st
     if colon and node not in copies and node not in nodes:
         cause = f"--label {flag!r} names no node; the nodes are {some_of(nodes)}"
         raise BadInput(Code.BAD_FLAG, cause, "Name one of those, or leave the name out to label all")
-    return NodeLabel(copies.get(node, [node]) if colon else nodes, key, value)
-
-
-def reaches(flag: str, nodes: Sequence[str]) -> bool:
-    """Return whether the flag labels any of these nodes."""
-    node, colon, _ = flag.partition("=")[0].rpartition(":")
-    return node in nodes if colon else bool(nodes)
+    return NodeLabel(copies.get(node, [node]) if colon else simulated or real, key, value)

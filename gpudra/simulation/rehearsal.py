@@ -32,8 +32,6 @@ _FROM_CONFIG = re.compile(
 
 @dataclass(frozen=True)
 class RehearsalPlan:
-    flags: Sequence[str]
-    """These flags, or their variables, asked for the rehearsal."""
     copy: FleetCopy
     """Its nodes that will be rebuilt have lost what their agents and plugins wrote."""
     hardware: Mapping[str, CopiedHardware]
@@ -47,35 +45,30 @@ class Rehearsal:
     not_rebuilt: Mapping[str, str]
     pods: Sequence[PodOutcome]
     notes: Sequence[str]
+    has_added_nodes: bool
+    """The config may then be meant for those alone, so a node that was not rebuilt is no failure."""
 
 
-def plan_rehearsal(copy: FleetCopy, flags: Sequence[str]) -> RehearsalPlan:
+def plan_rehearsal(copy: FleetCopy) -> RehearsalPlan:
     pools = pools_by_node({ref_of(body).name: body for kind, body in copy.objects if kind is SLICE}.values())
     bodies = {ref_of(body).name: body for kind, body in copy.objects if kind is NODE}
+    nodes = (decode_node_info(body, pools.get(name, ()), {}) for name, body in bodies.items())
     hardware, not_rebuilt = {}, {}
-    for node in filter(
-        has_gpus, (decode_node_info(it, pools.get(name, ()), {}) for name, it in bodies.items())
-    ):
+    for node in filter(has_gpus, nodes):
         try:
             hardware[node.name] = hardware_of(node)
+            bodies[node.name] = _before_agent(bodies[node.name], hardware[node.name])
         except BadInput as error:
             not_rebuilt[node.name] = error.problem.cause
-    objects = [
-        (
-            kind,
-            _before_agent(body, found)
-            if kind is NODE and (found := hardware.get(ref_of(body).name))
-            else body,
-        )
-        for kind, body in copy.objects
-    ]
-    return RehearsalPlan(flags, replace(copy, objects=objects), hardware, not_rebuilt)
+    objects = [(kind, bodies[ref_of(body).name] if kind is NODE else body) for kind, body in copy.objects]
+    return RehearsalPlan(replace(copy, objects=objects), hardware, not_rebuilt)
 
 
 def rehearse(
     plan: RehearsalPlan, embedded: EmbeddedCluster, restarter: PodRestarter, settings: Settings
 ) -> Rehearsal:
     """Stop the pods that hold GPUs, start the agents, and start those pods again."""
+    has_added_nodes = bool(embedded.nodes)
     stopped = restarter.stop(plan.hardware, _holds_devices)
     unknown = dict(restarter.free_claims(plan.hardware))
     for name, hardware in plan.hardware.items():
@@ -83,7 +76,9 @@ def rehearse(
     embedded.settle()
     pods = _start_again(stopped, embedded, restarter)
     pods += (PodOutcome(pod, node, Outcome.UNKNOWN) for pod, node in unknown.items())
-    return Rehearsal(list(plan.hardware), plan.not_rebuilt, pods, list(_notes(plan, embedded)))
+    return Rehearsal(
+        list(plan.hardware), plan.not_rebuilt, pods, list(_notes(plan, embedded)), has_added_nodes
+    )
 
 
 def _start_again(
@@ -122,7 +117,7 @@ def _before_agent(node: Json, hardware: CopiedHardware) -> Json:
 def _notes(plan: RehearsalPlan, embedded: EmbeddedCluster) -> Iterator[str]:
     if plan.hardware:
         yield (
-            f"Because of {', '.join(plan.flags)}, simulated GPUs and agents stand in for those of "
+            "Simulated GPUs and agents stand in for those of "
             f"{counted(len(plan.hardware), 'copied node')}. The agents have only this command's flags, and "
             "not the fleet's present config. Every pod that holds their GPUs is assumed to be started again, "
             "on its own node if it fits there"

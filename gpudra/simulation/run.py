@@ -26,7 +26,6 @@ from gpudra.simulation.fleet import (
     new_cluster,
     on_fleets_release,
 )
-from gpudra.simulation.labels import reaches
 from gpudra.simulation.manifests import Manifests, read_manifests
 from gpudra.simulation.node_failure import NodeFailure, fail_nodes, nodes_to_fail, notes_on_copy
 from gpudra.simulation.progress import Show
@@ -48,8 +47,14 @@ class SimulationFlags:
     labels: Sequence[str] = ()
     recursive: bool = False
     failing_nodes: Sequence[str] = ()
+    rehearse: bool = False
     config_flags_given: Sequence[str] = ()
-    """These flags of the agent were given, as in `--config`. With any, a copied fleet gets agents too."""
+    """These flags of the agent were typed, as in `--api`, or are set by a variable, as in `$GPUDRA_API`."""
+
+    @property
+    def rehearses(self) -> bool:
+        """Other flags may be meant for the added nodes alone, and a variable for some other command."""
+        return self.rehearse or "--config" in self.config_flags_given
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
         raise BadInput(Code.BAD_FLAG, "--cluster and --fleet each give a fleet", "Give one or the other")
     if flags.context and not flags.cluster:
         raise BadInput(Code.BAD_FLAG, "--context is only for --cluster", "Add --cluster")
+    if flags.rehearse and not (flags.cluster or flags.fleet):
+        raise BadInput(Code.BAD_FLAG, "--rehearse is only for a real fleet", "Add --cluster or --fleet FILE")
     require_usable_layouts(flags.settings)
     version = None if flags.kube_version is None else parse_version(flags.kube_version)
     manifests = read_manifests(flags.files, flags.recursive) if flags.files else Manifests()
@@ -76,8 +83,7 @@ def run_simulation(flags: SimulationFlags, show: Show | None = None) -> Simulati
     if flags.cluster:
         copy = copy_cluster(flags.kubeconfig, flags.context)
 
-    changes = [*flags.config_flags_given, *{"--label" for it in flags.labels if reaches(it, copy.node_names)}]
-    plan = plan_rehearsal(copy, changes) if changes and copy.objects else None
+    plan = plan_rehearsal(copy) if flags.rehearses and copy.objects else None
     run = partial(_run, flags, manifests, plan.copy if plan else copy, plan, show)
     simulation, notes = (run(version), []) if version else on_fleets_release(copy, run)
     notes = [*copy.notes, *notes, *manifests.notes, *simulation.notes]
@@ -114,6 +120,11 @@ def _run(
     notes += (*(rehearsal.notes if rehearsal else ()), *failure.notes)
     if embedded.cluster.recorded and not (rehearsal and rehearsal.rebuilt):
         notes.append(_NO_AGENTS)
+    if copy.objects and flags.config_flags_given and not plan:
+        given = ", ".join(flags.config_flags_given)
+        notes.append(
+            f"The real fleet's nodes are as they were, despite {given}. Add --rehearse to change them"
+        )
     return Simulation(embedded, skipped_kinds, notes, manifests, rehearsal, failure)
 
 

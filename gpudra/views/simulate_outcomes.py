@@ -32,6 +32,7 @@ def outcomes_report(simulation: Simulation) -> _Report:
         and {
             "rebuiltNodes": list(rehearsal.rebuilt),
             "nodesNotRebuilt": [{"name": name, "reason": why} for name, why in rehearsal.not_rebuilt.items()],
+            "hasAddedNodes": rehearsal.has_added_nodes,
             "pods": list(map(_pod, rehearsal.pods)),
         },
     }
@@ -39,9 +40,11 @@ def outcomes_report(simulation: Simulation) -> _Report:
 
 def all_pods_survive(report: _Report) -> bool:
     """Return whether no pod was lost or left waiting, and a rehearsal reached every node with GPUs."""
-    rehearsal = report["rehearsal"] or {"pods": (), "nodesNotRebuilt": ()}
-    pods = *report["displacedPods"], *rehearsal["pods"]
-    return not rehearsal["nodesNotRebuilt"] and all(Outcome(pod["outcome"]).is_fine for pod in pods)
+    rehearsal = report["rehearsal"]
+    if rehearsal and rehearsal["nodesNotRebuilt"] and not rehearsal["hasAddedNodes"]:
+        return False
+    pods = *report["displacedPods"], *(rehearsal["pods"] if rehearsal else ())
+    return all(Outcome(pod["outcome"]).is_fine for pod in pods)
 
 
 def print_outcomes(report: _Report, wide: bool) -> None:

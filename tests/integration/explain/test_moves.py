@@ -3,8 +3,12 @@
 import pytest
 
 from adapters.k8s.api import POD
+from adapters.k8s.memory.api_server import merge
+from adapters.k8s.memory.gangs import SOURCES
+from adapters.k8s.operators.objects import patch_at
 from gpudra.scenarios import manifests
-from tests.support.diagnostics.workloads import asking, claiming, workload
+from tests.support.diagnostics.copied_fleets import discovered, plugin_node, running, save_fleet
+from tests.support.diagnostics.workloads import GPU, asking, claiming, workload
 
 
 def partition(name, profile):
@@ -133,3 +137,34 @@ def test_simulate_moves_the_pods_of_a_real_fleet(world, simulate):
     assert [(it["pod"], it["to"], it["hasController"]) for it in advice["moves"]] == [
         ("default/w-0", "n", True)
     ]
+
+
+def test_simulate_advises_when_cpu_is_what_is_scattered(simulate):
+    def with_cpu(name, amount):
+        (pod,) = asking(name)
+        pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": amount}
+        return pod
+
+    fleet = save_fleet([plugin_node(name, {GPU: 4, "cpu": 8}) for name in "mn"])
+    report = simulate([with_cpu("a", "3"), with_cpu("b", "3"), with_cpu("big", "7")], fleet).json
+    assert (report["fragmented"], [len(it["moves"]) for it in report["advice"]]) == (True, [1])
+
+
+def test_a_pod_that_names_its_node_is_not_moved(simulate):
+    pods = [*asking("a", nodeName="n-1"), *asking("b", nodeName="n-2"), *asking("big", 2)]
+    report = simulate(pods, "--node=n:2=t4:2", "--api=device-plugin").json
+    assert (report["fragmented"], report["advice"]) == (True, [])
+
+
+def test_a_pod_that_a_rehearsal_kept_on_its_node_may_still_move(simulate):
+    nodes = [plugin_node(name, {GPU: 2}, discovered("Tesla-T4", 2, 15360)) for name in "mn"]
+    fleet = save_fleet([*nodes, running("a", "m"), running("b", "n")])
+    (advice,) = simulate(asking("big", 2), fleet, "--rehearse").json["advice"]
+    assert [(it["pod"], it["to"]) for it in advice["moves"]] == [("default/a", "n")]
+
+
+@pytest.mark.parametrize("path", [path for source in SOURCES for path in source.names], ids=str)
+def test_the_advice_warns_of_a_member_of_a_gang(simulate, path):
+    members = [merge(running(name, name), patch_at(path, "g")) for name in "mn"]
+    fleet = save_fleet([*(plugin_node(name, {GPU: 2}) for name in "mn"), *members])
+    assert "so its whole job may restart" in simulate(asking("big", 2), fleet, output="text").out

@@ -29,6 +29,7 @@ from tests.support.diagnostics.workloads import (
 )
 
 T4S = discovered("Tesla-T4", 2, 15360)
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 H100 = "NVIDIA-H100-80GB-HBM3"
 
 
@@ -57,15 +58,33 @@ def test_a_config_reaches_a_fleet_of_nvidias_plugins_and_its_pods_still_count(si
     assert restarted(after) == dict.fromkeys(["old", "older"], ("stays", "a"))
 
 
-def test_a_variable_counts_as_its_flag_and_is_named(gpudra, monkeypatch):
-    monkeypatch.setenv("GPUDRA_API", "device-plugin")
-    result = gpudra("simulate", save_fleet([plugin_node("a", {GPU: 2}, T4S)]), "-o", "json")
-    assert result.json["notes"][0].startswith("Because of $GPUDRA_API, simulated GPUs and agents")
+@pytest.mark.parametrize("given", ["--api", "$CONFIG_FILE"])
+def test_other_flags_and_variables_reach_only_the_added_nodes(gpudra, monkeypatch, given):
+    config(FOUR_REPLICAS)
+    if given == "$CONFIG_FILE":
+        monkeypatch.setenv("CONFIG_FILE", "config.yaml")
+    flags = ["--api=device-plugin"] if given == "--api" else []
+    result = gpudra("simulate", save_fleet([plugin_node("a", {GPU: 2}, T4S)]), "--node=t4", *flags, "-ojson")
+    assert (result.status, result.json["rehearsal"]) == (0, None)
+    assert result.json["notes"][-1].endswith(f"despite {given}. Add --rehearse to change them")
 
 
-def test_a_label_for_a_simulated_node_leaves_the_copy_alone(gpudra):
-    fleet = save_fleet([plugin_node("a", {GPU: 2}, T4S)])
-    assert gpudra("simulate", fleet, "--node=n=t4", "--label=n:a=b", "-o", "json").json["rehearsal"] is None
+def test_only_a_real_fleet_is_rehearsed_on(simulate):
+    assert "only for a real fleet" in simulate(asking("p"), "--node=t4", "--rehearse").refusal()
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--label=pool=x"], ["a", "a"]),
+        (["--node=n=t4", "--label=pool=x"], ["n", None]),
+        (["--node=n=t4", "--label=a:pool=x"], ["a", "a"]),
+    ],
+)
+def test_a_label_is_for_the_added_nodes_unless_it_names_another(simulate, flags, expected):
+    pods = workload("Deployment", asking("w", nodeSelector={"pool": "x"}), replicas=2)
+    result = simulate(pods, save_fleet([plugin_node("a", {GPU: 2}, T4S)]), *flags)
+    assert (places(result), result.json["rehearsal"]) == (expected, None)
 
 
 def test_pods_that_a_new_layout_displaces_move_or_are_named(gpudra):
@@ -74,7 +93,7 @@ def test_pods_that_a_new_layout_displaces_move_or_are_named(gpudra):
         for name, count in (("a", 2), ("b", 2))
     ]
     fleet = save_fleet([*nodes, running("p", "a"), running("q", "a"), running("r", "b")])
-    flags = fleet, "--mig=declared", "--label=a:nvidia.com/mig.config=all-1g.10gb"
+    flags = fleet, "--rehearse", "--mig=declared", "--label=a:nvidia.com/mig.config=all-1g.10gb"
 
     result = gpudra("simulate", *flags, "-o", "json")
 
@@ -103,7 +122,7 @@ def test_a_rebuilt_node_keeps_its_labels_taints_and_cpu_and_the_pods_that_use_it
     suited = {"tolerations": [{"operator": "Exists"}], "nodeSelector": {"pool": "x"}}
     wanted = [*asking("intolerant"), with_cpu(asking("big", **suited)[0], "2"), *asking("p", **suited)]
 
-    result = simulate(wanted, fleet, "--api=dra")
+    result = simulate(wanted, fleet, "--rehearse")
 
     assert (restarted(result), places(result)) == ({"p-existing": ("stays", "a")}, ["a", None, None, "a"])
 
@@ -115,7 +134,7 @@ def test_gpus_are_rebuilt_from_the_report_or_the_slices(gpudra, world, has_repor
     no_report = {} if has_report else {"metadata": {"annotations": {"gpudra.dev/status": None}}}
     fleet = save_fleet([merge(it, no_report) if it["kind"] == "Node" else it for it in objects_of(world)])
 
-    result = gpudra("simulate", fleet, "--api=dra", "-o", "json")
+    result = gpudra("simulate", fleet, "--rehearse", "-o", "json")
 
     assert hardware(result) == [("Tesla T4", []), ("NVIDIA A30", ["1g.6gb", "2g.12gb"])]
     real = [gpu.hardware.uuid for gpu in world.hosts[0].machine.state().gpus]
@@ -126,7 +145,7 @@ def test_gpus_are_rebuilt_from_the_report_or_the_slices(gpudra, world, has_repor
 def test_a_withdrawn_gpu_stays_out_of_use(simulate, world):
     world.add_node("a", "t4:2")
     raise_xid(world)
-    result = simulate([*asking("p"), *asking("q")], save_fleet(objects_of(world)), "--api=dra")
+    result = simulate([*asking("p"), *asking("q")], save_fleet(objects_of(world)), "--rehearse")
     assert (places(result), use(result)["Tesla T4"][:2]) == (["a", None], (1, 1))
 
 
@@ -145,17 +164,37 @@ def test_a_withdrawn_gpu_stays_out_of_use(simulate, world):
             | {"nvidia.com/mig-3g.20gb.count": "2", "nvidia.com/mig-1g.5gb.count": "2"},
             [("NVIDIA A100-SXM4-40GB", it) for it in ([], ["1g.5gb", "3g.20gb"], ["1g.5gb", "3g.20gb"])],
         ),
+        ({GPU: 2}, {INSTANCE_TYPE: "g2-standard-24"}, [("NVIDIA L4", [])] * 2),
     ],
 )
 def test_gpus_are_rebuilt_from_labels(gpudra, amounts, labels, expected):
     fleet = save_fleet([plugin_node("a", amounts, labels)])
-    assert hardware(gpudra("simulate", fleet, "--api=dra", "-o", "json")) == expected
+    assert hardware(gpudra("simulate", fleet, "--rehearse", "-o", "json")) == expected
 
 
-def test_a_node_that_cannot_be_rebuilt_is_named_and_fails_the_command(gpudra):
-    fleet = save_fleet([plugin_node("a", {GPU: 2}, T4S), plugin_node("b", {GPU: 2}), plugin_node("cpu", {})])
-    result = gpudra("simulate", fleet, config(FOUR_REPLICAS))
-    assert (result.status, "Not rehearsed on b: it has no agent's report" in result.out) == (1, True)
+@pytest.mark.parametrize(
+    ("labels", "reason"),
+    [
+        ({}, "it has no agent's report"),
+        ({INSTANCE_TYPE: "g2-standard-8"}, "it has no agent's report"),
+        (discovered("Tesla-T4", 1, 15360), "it offers 2 of nvidia.com/gpu, and its labels account for 1"),
+        (discovered("NVIDIA-A30-MIG-INVALID", 0, 0), "its partitions do not suit migStrategy single"),
+    ],
+)
+def test_a_node_that_cannot_be_rebuilt_is_named_and_fails_the_command(gpudra, labels, reason):
+    fleet = save_fleet([plugin_node("b", {GPU: 2}, labels), plugin_node("cpu", {})])
+    result = gpudra("simulate", fleet, "--rehearse")
+    assert (result.status, f"Not rehearsed on b: {reason}" in result.out) == (1, True)
+
+
+def test_gpus_that_are_labelled_with_no_replicas_are_in_mig_mode(simulate):
+    fleet = save_fleet([plugin_node("a", {}, discovered("NVIDIA-A30", 1, 24576, replicas=0))])
+    assert places(simulate(asking("p"), fleet, "--rehearse")) == [None]
+
+
+def test_it_is_no_failure_if_the_config_has_added_nodes_to_apply_to(gpudra):
+    result = gpudra("simulate", save_fleet([plugin_node("b", {GPU: 2})]), "--node=t4", config(FOUR_REPLICAS))
+    assert (result.status, "Not rehearsed on b" in result.out) == (0, True)
 
 
 def test_a_node_can_be_lost_under_the_new_config(gpudra):
@@ -178,6 +217,6 @@ def test_a_live_cluster_is_rehearsed_on_and_not_written_to(gpudra, world):
     world.add_node("a", "t4")
     world.apply(claiming("p"))
     revision = world.api.revision
-    result = gpudra("simulate", "--cluster", "--api=device-plugin", "-o", "json")
+    result = gpudra("simulate", "--cluster", "--rehearse", "--api=device-plugin", "-o", "json")
     assert (restarted(result), world.api.revision) == ({"p": ("doesNotRun", None)}, revision)
     assert "all on the device-plugin API" in result.json["rehearsal"]["pods"][0]["reason"]
