@@ -1,6 +1,6 @@
 """Works out the pods of a VLLMRuntime, of vLLM's production stack."""
 
-from adapters.k8s.codecs.pods import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
 from adapters.k8s.operators.fields import Field
 from adapters.k8s.operators.gpu_requests import GPU
 from adapters.k8s.operators.templates import Template

@@ -139,7 +139,7 @@ def _simulate(runs):
             *(running(it, "a") for it in "pqr"),
         ]
     )
-    runs.report("simulate", fleet, "--api=dra", when="with a rehearsal that stops a pod")
+    runs.report("simulate", fleet, "--rehearse", when="with a rehearsal that stops a pod")
     runs.run("simulate", "missing.yaml", "--node", "t4", when="with a missing file")
 
 
