@@ -1,6 +1,6 @@
 """Finds the fewest pods to move so that a waiting pod fits, where the free GPUs are only scattered.
 
-The pods all leave one node, and each goes to room that is free, so no other pod is displaced in turn.
+The pods all leave one node, and each has room somewhere as the fleet stands. No other node's pods move.
 """
 
 import math
@@ -22,6 +22,8 @@ MAX_STEPS = 400_000
 """This is a second or two of work. A step is one set of pods considered."""
 _STEPS_PER_TRY = 100
 _STEPS_PER_POD_READ = 20
+_FEW_PODS = 8
+"""If a node has more pods, and one device is wanted, only sets of pods on one GPU are tried."""
 _WAITING = "(the waiting pod)"
 
 
@@ -131,12 +133,13 @@ class MoveAdvisor:
     def _groups(
         self, waiting: PodRequirements, node: str, pods: Sequence[MovablePod]
     ) -> Iterable[Sequence[MovablePod]]:
-        """Return groups of the pods, such that a smallest set is within one."""
+        """Return groups of the pods. The sets that are tried are each within one group."""
         has_pod_rules = self._fleet.node_filter.topology.checks(waiting)
         if has_pod_rules or compute_rejection(waiting, self._fleet.nodes[node]):
             return [pods]
         holders = [pod for pod in pods if _devices_held(pod.placement)]
-        if not _wants_one_device(waiting) or any(pod.placement.use.from_node for pod in holders):
+        by_plugin = any(pod.placement.use.from_node for pod in holders)
+        if len(holders) <= _FEW_PODS or by_plugin or not _wants_one_device(waiting):
             return [holders]
         by_gpu = defaultdict[tuple[str, str], list[MovablePod]](list)
         for pod in holders:
@@ -184,13 +187,14 @@ class MoveAdvisor:
         """Place all the pods at once. Their own node comes last: another GPU or partition there may do."""
         if not pods:
             return ()
-        pod, *rest = pods
-        others = (node for node in self._destinations(pod.requirements) if node != origin)
-        for node in (*others, origin):
-            if placement := self._try(pod.placement.pod, pod.requirements, node):
-                with self._with(placement):
-                    if (moves := self._place_again(rest, origin)) is not None:
-                        return Move(pod, placement), *moves
+        for pod in _may_go_first(pods):
+            rest = [other for other in pods if other is not pod]
+            others = (node for node in self._destinations(pod.requirements) if node != origin)
+            for node in (*others, origin):
+                if placement := self._try(pod.placement.pod, pod.requirements, node):
+                    with self._with(placement):
+                        if (moves := self._place_again(rest, origin)) is not None:
+                            return Move(pod, placement), *moves
         return None
 
     def _try(self, pod: str, requirements: PodRequirements, node: str) -> PodPlacement | None:
@@ -223,6 +227,14 @@ class MoveAdvisor:
 def may_be_fragmented(waiting: PodRequirements, nodes: Iterable[NodeInfo], usage: AllocatedState) -> bool:
     """Return false if the fleet is plainly too full for the pod, which is quick and needs no other pod."""
     return 0 < _devices_wanted(waiting) <= sum(_spare_devices(node_info, usage) for node_info in nodes)
+
+
+def _may_go_first(pods: Sequence[MovablePod]) -> Iterable[MovablePod]:
+    """Return the first of each set of replicas. Order decides which GPU a pod gets, and its affinity."""
+    firsts: dict[tuple[PodRequirements, str], MovablePod] = {}
+    for pod in pods:
+        firsts.setdefault((pod.requirements, repr(pod.requirements.identity)), pod)
+    return firsts.values()
 
 
 def _devices_wanted(requirements: PodRequirements) -> int:
