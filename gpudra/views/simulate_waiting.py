@@ -71,7 +71,7 @@ def fragmentation_line(report: _Report) -> Iterator[str]:
 def other_obstacles_line(report: _Report) -> Iterator[str]:
     if pods := _pods_with(Obstacle.OTHER, report):
         verb = "waits" if len(pods) == 1 else "wait"
-        lack = "something that more of the fleet's GPUs would not give"
+        lack = "something other than a free GPU of this fleet"
         yield f"{counted(len(pods), 'pod')} {verb} for {lack}: {first_few(pods, 1)}."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
-from adapters.k8s.api import CLAIM, NODE, POD, Json, dig, ref_of
+from adapters.k8s.api import CLAIM, DAEMON_SET, NODE, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claims import allocated_devices, claim_names, extended_requests
 from adapters.k8s.codecs.compute import node_compute, pod_compute
 from adapters.k8s.codecs.pod_rules import PREFERRED_AFFINITY
@@ -18,7 +18,7 @@ from adapters.k8s.memory.pod_labels import unsimulated_label_notes
 from adapters.k8s.memory.recorded import is_recorded
 from adapters.k8s.memory.replicas import template_key
 from adapters.k8s.memory.validation.quotas import quota_warnings, unsimulated_quota_notes
-from adapters.k8s.memory.workloads import endless_init_container
+from adapters.k8s.memory.workloads import endless_init_container, owner_uid
 from core.scheduling.filter.extended_resources import CLASS_PREFIX, REVISED_IN
 from core.scheduling.filter.requirements import PODS
 from core.text import release_name
@@ -51,7 +51,14 @@ def manifest_warnings(store: MemoryApi) -> list[str]:
         for warning in _configs_for_other_drivers(claim):
             first_user.setdefault(warning, f"claim {ref_of(claim)}")
     warnings = [f"In {user}, {warning}" for warning, user in first_user.items()]
-    return [*warnings, *quota_warnings(store), *scheduling_group_notes(store)]
+    return [*warnings, *quota_warnings(store), *scheduling_group_notes(store), *_idle_daemon_sets(store)]
+
+
+def _idle_daemon_sets(store: MemoryApi) -> Iterator[str]:
+    daemon_sets = store.find(DAEMON_SET)
+    owners = set(map(owner_uid, store.find(POD))) if daemon_sets else set()
+    for ref in (ref for ref in map(ref_of, daemon_sets) if ref.uid not in owners):
+        yield f"DaemonSet {ref} has no pod, because its selectors and tolerations allow no node"
 
 
 def unsimulated_notes(api: MemoryApi) -> list[str]:

@@ -38,6 +38,12 @@ def test_a_daemon_set_covers_the_nodes_that_suit_it_even_if_cordoned(simulate):
     assert result.json["pods"][2]["reason"].startswith("NoDevicesFit: cpu: It publishes no devices")
 
 
+def test_a_daemon_set_that_suits_no_node_is_named(simulate):
+    result = simulate(workload("DaemonSet", claiming("w", nodeSelector={"pool": "other"})), "--node=t4")
+
+    assert [note.partition(",")[0] for note in result.json["notes"]] == ["DaemonSet default/w has no pod"]
+
+
 def test_what_is_exported_beside_its_owner_is_not_made_twice(simulate):
     def exported(body, uid, owner):
         owners = [{"apiVersion": "apps/v1", "kind": "Any", "name": "w", "uid": owner}]
