@@ -158,19 +158,23 @@ class Quotas:
         return next(filter(None, refusals), None)
 
     def _settle(self, pod: Json, why: Problem | None) -> None:
-        """Hold the pod or let it go. A refused pod that names its node is kept from that node's kubelet."""
+        """Hold the pod or let it go. A refused pod that names its node is kept from that node's kubelet.
+
+        One that only has a refused claim stays on its node, and its status is left to the kubelet.
+        """
         uid, node = ref_of(pod).uid, pod["spec"].get("nodeName")
         if why:
             if node and uid not in self._admitted:
                 pod = self._recreate(pod, None)
                 self._own_nodes[ref_of(pod).uid] = node
             self._held.add(ref_of(pod).uid)
-            set_status(self._store, pod, "Pending", why)
+            if not pod["spec"].get("nodeName"):
+                set_status(self._store, pod, "Pending", why)
         elif uid in self._held:
             self._held.remove(uid)
-            if node := self._own_nodes.pop(uid, None):
-                self._admitted[ref_of(self._recreate(pod, node)).uid] = self._admitted[uid]
-            else:
+            if own_node := self._own_nodes.pop(uid, None):
+                self._admitted[ref_of(self._recreate(pod, own_node)).uid] = self._admitted[uid]
+            elif not node:
                 set_status(self._store, pod, "Pending")
 
     def _recreate(self, pod: Json, node: str | None) -> Json:

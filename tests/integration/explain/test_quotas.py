@@ -75,6 +75,13 @@ def test_a_refused_pod_does_not_run_on_the_node_that_it_names(simulate):
     assert (phases(result), refused(result)) == (["Running", "Pending"], ["no"])
 
 
+@pytest.mark.parametrize(("named", "code"), [("n", "ClaimNotAllocated"), ("absent", "NoNodeFits")])
+def test_a_pod_that_names_its_node_waits_for_that_whatever_the_quota_on_its_claim(simulate, named, code):
+    result = simulate([quota({DEVICES: 0}), *claiming("a", nodeName=named)], "--node=n=t4:2")
+
+    assert (result.status, [pod["code"] for pod in result.json["pods"]]) == (1, [code])
+
+
 def test_a_refused_claim_holds_its_pod_and_is_never_allocated(simulate):
     immediate = merge(
         claim("c", exactly=of_class()), {"metadata": {"annotations": {MODE_ANNOTATION: IMMEDIATE}}}
