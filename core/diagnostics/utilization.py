@@ -49,7 +49,7 @@ def fleet_utilization(
     nodes = {it.name: it for it in node_infos}
     classes = NodeClasses(node_filter, nodes)
     asking = (it for it in pods if (it.claim_specs or it.resources) and not named_nodes(it.affinity))
-    shapes = set(map(classes.relevant, asking))
+    shapes = {(it, node_filter.topology.checks(it)): it for it in map(classes.relevant, asking)}.values()
     sums: dict[tuple[ServingApi, str], ResourceUtilization] = {}
     for node_info in nodes.values():
         for use in (*_gpus(node_info, node_filter.usage), *_plugin_resources(node_info)):

@@ -65,7 +65,8 @@ class Scheduler:
         self._node_infos: dict[str, NodeInfo] = {}
         self._topology = PodTopology(namespace_labels=self._namespace_labels)
         self._stale: dict[str, None] = {}
-        self._seen_requirements: set[PodRequirements] = set()
+        self._seen_requirements: dict[Hashable, PodRequirements] = {}
+        """Equal requirements are kept apart by their pods' labels, which other pods' rules may select."""
         self._recorded_pods: dict[str, Json] = {}
         self.own_specs: dict[str, Json] = {}
         """By UID, this is the spec with which a pod that names its node, or was kept on it, is made again."""
@@ -94,7 +95,8 @@ class Scheduler:
         self._settled_at = None if self._has_bound else self._store.revision
 
     def utilization(self) -> list[ResourceUtilization]:
-        return fleet_utilization(self.node_infos().values(), self._seen_requirements, self.node_filter())
+        pods = self._seen_requirements.values()
+        return fleet_utilization(self.node_infos().values(), pods, self.node_filter())
 
     def add_recorded_pod(self, pod: Json) -> None:
         """Count a recorded pod's resources against its node, without adding the pod to the cluster."""
@@ -168,7 +170,7 @@ class Scheduler:
 
     def choose(self, pod: Json, requirements: PodRequirements, explain: bool = True) -> Binding | Problem:
         cycle, shape = self._current_cycle(), requirements.nameless()
-        self._seen_requirements.add(shape)
+        self._seen_requirements[shape, shape.identity] = shape
         outcome = cycle.place(shape, explain)
         if isinstance(outcome, Problem):
             return outcome

@@ -53,8 +53,9 @@ class NodeClasses:
 
     def on_node(self, requirements: PodRequirements, name: str) -> Allocation | NodeRejection | None:
         """Try the pod on the node. Return None if it is plain, without words, that there is no room."""
-        node_info, refusing = self._node_infos[name], self._refusing_classes(requirements)
-        if (refusing and self._class_of(name) in refusing) or short_resource(requirements, node_info):
+        if short_resource(requirements, node_info := self._node_infos[name]):
+            return None
+        if (refusing := self._refusing_classes(requirements)) and self._class_of(name) in refusing:
             return None
         outcome = self._filter.on_node(requirements, node_info)
         is_refused = isinstance(outcome, NodeRejection) and outcome.problem.code not in GIVEN_UP

@@ -46,6 +46,9 @@ class PodIdentity:
     labels: Mapping[str, str]
     is_terminating: bool = False
 
+    def __hash__(self) -> int:
+        return hash((self.namespace, frozenset(self.labels.items())))
+
 
 @dataclass(frozen=True)
 class PodSelector:

@@ -10,13 +10,25 @@ from adapters.fake_gpu.state import uuid_for
 from adapters.k8s.api import NODE, SLICE
 from adapters.k8s.memory import replicas, warnings
 from adapters.k8s.memory.control_plane import stored
+from adapters.k8s.memory.kubelet import Kubelet
 from adapters.k8s.memory.scheduler import Scheduler
 from core.scheduling.allocator.allocator import Allocator
 from core.scheduling.filter.node_classes import NodeClasses
 from gpudra.scenarios.manifests import claim_spec, gpu_config, partitions_spec, pod_with_own_claim
 from gpudra.settings import Settings
 from gpudra.simulation import cluster, run
-from tests.support.scheduling.manifests import HOST, apart, container, deployment, node, save, term
+from tests.support.scheduling.manifests import (
+    HOST,
+    ZONE,
+    apart,
+    container,
+    deployment,
+    node,
+    save,
+    spread,
+    term,
+)
+from tests.support.scheduling.quota_cases import quota
 
 GPU = "nvidia.com/gpu"
 OWN = "device.attributes['gpu.nvidia.com']"
@@ -57,6 +69,7 @@ RULE = {
 }
 SMALL = node("n", {"cpu": "5", "memory": "10Gi"}) | {"metadata": {"name": "n"}}
 APART = limits(1) | {"affinity": apart(term("w0"))}
+SPREAD = limits(1) | {"topologySpreadConstraints": [spread("w0")]}
 ON_ONE_HOST = limits(1) | {"nodeSelector": {HOST: "n-11"}}
 PLUGIN = "--api=device-plugin"
 
@@ -84,6 +97,12 @@ CASES = {
     "a fleet that is short of CPU": Case("t4:2", [*WHOLE, APART], manifests=(SMALL,), scale=3),
     "an older release": Case("t4:4", WHOLE, ("--kube-version=1.34",)),
     "CPU and memory": Case("t4:4", WHOLE, manifests=(SMALL,)),
+    "an instance type, zones and a quota": Case(
+        "g2-standard-24",
+        [*WHOLE[:3], SPREAD],
+        tuple(f"--label=n-{n}:{ZONE}={zone}" for n, zone in enumerate("aaab", 1)),
+        manifests=(quota({f"requests.{GPU}": 7}),),
+    ),
     "a lost node": Case("t4:3", WHOLE, ("--fail-node=n-1", "--fail-node=n-3")),
     "a lost node of the plugin": Case("t4:3", LIMITS, (PLUGIN, "--fail-node=n-1")),
     "a taint rule": Case("t4:3", WHOLE, manifests=(RULE,)),
@@ -193,9 +212,9 @@ def take_no_shortcuts(monkeypatch):
     monkeypatch.setattr(NodeClasses, "relevant", lambda _, requirements: requirements)
     for module in replicas, warnings:
         monkeypatch.setattr(module, "template_key", lambda _: object())
-    # Every run of the scheduler takes place, and words every refusal.
-    for name in "_has_bound", "_settled_at":
-        monkeypatch.setattr(Scheduler, name, property(lambda _: None, lambda *_: None), raising=False)
+    # Every run of the scheduler and of a kubelet takes place, and every refusal is worded.
+    for owner, name in (Scheduler, "_has_bound"), (Scheduler, "_settled_at"), (Kubelet, "_settled"):
+        monkeypatch.setattr(owner, name, property(lambda _: None, lambda *_: None), raising=False)
 
 
 def compare(gpudra, monkeypatch, directory, case, seed):
@@ -230,6 +249,15 @@ def test_shortcuts_do_not_change_the_report(gpudra, monkeypatch, tmp_path, name)
 @pytest.mark.parametrize("name", CASES)
 def test_nor_do_they_with_other_seeds(gpudra, monkeypatch, tmp_path, name, seed):
     compare(gpudra, monkeypatch, tmp_path, CASES[name], seed)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_pods_that_differ_only_in_labels_each_count_against_stranding(gpudra, tmp_path, order):
+    twins = [deployment(name, 1, **limits(1)) for name in ("shunned", "welcome")]
+    picky = deployment("picky", 1, **limits(3), affinity=apart(term("shunned")))
+    manifests = save(tmp_path / "pods.json", picky, *twins[::order])
+    (use,) = gpudra("simulate", "--node=t4:5", "-o", "json", manifests).json["use"]
+    assert (use["free"], use["stranded"]) == (1, 0)
 
 
 def simulation(directory, pods, show=None):
