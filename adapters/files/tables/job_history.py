@@ -123,12 +123,13 @@ class _JobReader:
         table = self._table
         began = "start" if self._has(row, "start") else self._arrival
         began_ms = self._moment_ms(row, began)
-        if "end" not in table or self._has(row, "duration"):
+        lacks_start = "start" in table and began != "start"
+        if self._has(row, "duration") or not ("end" in table or lacks_start):
             unit = self._units["duration"]
-            return began_ms, began_ms + table.value(
-                row, "duration", lambda it: self._times.duration_ms(it, unit)
-            )
-        if "start" in table and began != "start":
+            duration_ms = table.value(row, "duration", lambda it: self._times.duration_ms(it, unit))
+            # Slurm gives a job that never started an elapsed time of zero.
+            return None if lacks_start and not duration_ms else (began_ms, began_ms + duration_ms)
+        if lacks_start:
             return None
         if not self._has(row, "end"):
             return began_ms, None

@@ -96,6 +96,14 @@ def test_cpu_memory_and_models(saved, content):
     )
 
 
+@pytest.mark.parametrize("end", ["", ",end"])
+def test_a_job_with_no_start_is_played_only_if_it_has_a_duration(saved, end):
+    rows = "a,0,5,0:01:00,1,\nb,0,None,00:00:00,1,\nc,0,None,,1,\nd,0,,30,1,"
+    history = read_job_history(saved(f"name,submit,start,elapsed,gpus{end}\n{rows}"))
+    assert [(job.name, job.duration_ms) for job in history.jobs] == [("a", 60_000), ("d", 30_000)]
+    assert history.notes[0].endswith("never started: 3, 4")
+
+
 def test_what_is_skipped_or_assumed_is_noted(saved):
     rows = "a,0,5,,1,x\nb,0,None,90,1,x\nc,0,10,60,1,x\nc,0,10,60,1,x\nSum,,,,4,"
     history = read_job_history(saved(f"name,submit,start,end,gpus,team\n{rows}"))
