@@ -29,6 +29,7 @@ from core.model.immediate_claim import IMMEDIATE, MODE_ANNOTATION
 from core.model.mig_config import LAYOUT_LABEL, LayoutState
 from core.model.resource_slice import DRIVER_NAME, Device, DeviceId, TaintRule, gpu_name_of, without_replica
 from core.planning.shortfall.slots import is_shared_by_memory, memory_taken
+from core.scheduling.filter.resource_reasons import gpu_resources
 from gpudra.simulation.cluster import EmbeddedCluster
 from gpudra.simulation.node import EmbeddedNode
 from gpudra.simulation.run import Simulation
@@ -54,16 +55,7 @@ def report_on(simulation: Simulation) -> Report:
             *(_claim(claim, why) for claim, why in cluster.quotas.refused_claims()),
         ],
         "events": [_event(event) for event in api.find(EVENT)],
-        "nodes": [
-            *(
-                {"name": name, "gpus": _recorded_gpus(host), "migLayout": None}
-                for name, host in cluster.recorded.items()
-            ),
-            *(
-                {"name": name, "gpus": list(_gpus(node)), "migLayout": _layout(api, name)}
-                for name, node in embedded.nodes.items()
-            ),
-        ],
+        "nodes": list(_nodes(embedded)),
         "use": list(map(_use, uses)),
         "gpuMemory": _memory(uses),
         **waiting_report(cluster),
@@ -183,6 +175,17 @@ def _claim(claim: Json, refusal: Problem | None = None) -> Report:
 def _event(event: Json) -> Report:
     subject = {name: dig(event, "involvedObject", name) for name in ("kind", "namespace", "name")}
     return {"type": event["type"], "reason": event["reason"], "message": event["message"], "object": subject}
+
+
+def _nodes(embedded: EmbeddedCluster) -> Iterator[Report]:
+    cluster = embedded.cluster
+    node_infos = cluster.scheduler.node_infos()
+    for name, host in cluster.recorded.items():
+        has_plugin = bool(gpu_resources(node_infos[name]))
+        yield {"name": name, "gpus": _recorded_gpus(host), "hasUnlistedGpus": has_plugin, "migLayout": None}
+    for name, node in embedded.nodes.items():
+        layout = _layout(cluster.api, name)
+        yield {"name": name, "gpus": list(_gpus(node)), "hasUnlistedGpus": False, "migLayout": layout}
 
 
 def _layout(api: MemoryApi, name: str) -> Report | None:

@@ -100,7 +100,14 @@ def total_line(report: Report) -> str:
         for each in (gpu, *gpu.get("migInstances", ()))
     }
     gpus, used = set(gpu_of.values()), {gpu_of[uuid] for uuid in _uuids_seen(pods) if uuid in gpu_of}
-    return f"{running}, on {len(used)} of {counted(len(gpus), 'GPU')}." if gpus else f"{running}."
+    if not gpus:
+        return f"{running}."
+    line = f"{running}, on {len(used)} of {counted(len(gpus), 'GPU')}"
+    if unlisted := sum(node["hasUnlistedGpus"] for node in report["nodes"]):
+        return (
+            f"{line}, not counting those that a device plugin serves on {counted(unlisted, 'copied node')}."
+        )
+    return f"{line}."
 
 
 def _uuids_seen(pods: Sequence[Report]) -> set[str]:

@@ -136,6 +136,14 @@ def test_the_answer_counts_a_copied_gpu_once_however_many_partitions_it_offers(g
     assert described()["answers"] == ["1 of 1 pod running, on 1 of 2 GPUs."]
 
 
+def test_the_answer_says_which_gpus_it_does_not_count(gpudra):
+    fleet = save_fleet([plugin_node("old", {GPU: 4}, discovered("Tesla-T4", 4, 15360))])
+    result = gpudra("simulate", fleet, "--node=new=t4", saved([*asking("a", 2), *asking("b")]))
+    assert result.out.splitlines()[-1] == (
+        "2 of 2 pods running, on 1 of 1 GPU, not counting those that a device plugin serves on 1 copied node."
+    )
+
+
 def test_a_map_that_is_cut_short_keeps_named_and_rare_nodes():
     nodes = [*(NodeOutline(f"full-{it}", 8, "full") for it in range(100)), NodeOutline("idle", 8, "idle")]
     assert nodes_to_draw(nodes, 32, first={"full-70"}) == {"full-70", "full-0", "idle", "full-1"}
