@@ -24,6 +24,9 @@ from adapters.k8s.memory.validation.schema import LARGEST_COUNT
 from adapters.k8s.memory.workloads import MAX_CLAIMS, MAX_CONTAINERS, MAX_NODES, MAX_PODS
 from benchmarks.simulation import sharing, workload
 from core.model import quantity
+from core.planning.purchase.prices import MAX_DECIMALS, MAX_PRICE
+from gpudra.cli.plan import MAX_SPARE_NODES
+from gpudra.planning.catalog import MAX_NODE_TYPES
 from gpudra.scenarios import manifests
 from gpudra.scenarios.features import MAX_CHARACTERS, MAX_STEPS
 from gpudra.simulation.fleet import MAX_DEVICES_IN_ALL, MAX_GPUS_IN_ALL, MAX_UNITS_IN_ALL
@@ -102,6 +105,7 @@ def _many(count, content):
 
 _LARGEST, _ALIASED = reader.LARGEST_FILE_BYTES, MAX_ALIASED_VALUES
 _ONLY_SIMULATE, _CHECKERS = (("simulate",),), (SIMULATE, ("validate",))
+_PLAN = (("plan", "--node-type=t4"),)
 _REPLAY = (("replay", "--node=t4"),)
 _NODES_BEYOND_LIMIT = f"model,gpus,count\nT4,1,{MAX_NODES + 1}\n"
 _TOGETHER = SIMULATE, ("convert",)
@@ -271,6 +275,27 @@ CASES = [
         "GPUs are too many",
         _fleet("--node=n:5000=t4:41"),
         _ONLY_SIMULATE,
+    ),
+    Case(
+        "Node types",
+        f"{MAX_NODE_TYPES}",
+        f"at most {MAX_NODE_TYPES} times",
+        _fleet(*(f"--node-type=n{n}=t4" for n in range(MAX_NODE_TYPES))),
+        _PLAN,
+    ),
+    Case(
+        "Spare nodes",
+        f"{MAX_SPARE_NODES}",
+        f"<={MAX_SPARE_NODES}",
+        _fleet(f"--spare-nodes={MAX_SPARE_NODES + 1}"),
+        _PLAN,
+    ),
+    Case(
+        "A price",
+        f"{MAX_PRICE - 1:,}.{'9' * MAX_DECIMALS}",
+        "must be below",
+        _fleet(f"--price=t4={MAX_PRICE}"),
+        _PLAN,
     ),
     Case("Jobs of a history", f"{MAX_JOBS:,}", "jobs", _file(lambda: _history(MAX_JOBS + 1)), _REPLAY),
     Case(

@@ -78,12 +78,12 @@ class FleetFlags:
             labels=self.label or (),
             failing_nodes=self.fail_node or (),
             rehearse=self.rehearse,
-            config_flags_given=list(_config_flags_given(invocation)),
+            config_flags_given=list(config_flags_given(invocation)),
             recursive=recursive,
         )
 
 
-def _config_flags_given(invocation: typer.Context) -> Iterator[str]:
+def config_flags_given(invocation: typer.Context) -> Iterator[str]:
     """Yield each flag that decides what a node offers, if it was typed or its variable is set."""
     for flag in (it for it in invocation.command.params if it.name in _CONFIG_FLAGS):
         source = invocation.get_parameter_source(flag.name or "")

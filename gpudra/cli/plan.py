@@ -1,17 +1,20 @@
 """`gpudra plan`: finds the cheapest fleet that runs some manifests."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from core.errors import BadInput, Code
 from core.model.config import ServingApi
 from core.model.releases import NEWEST
 from gpudra import runtime
 from gpudra.cli import options
-from gpudra.cli.flag_groups import AgentFlags, with_flag_groups
+from gpudra.cli.flag_groups import AgentFlags, config_flags_given, with_flag_groups
 from gpudra.cli.options import Exit
 
 MAX_SPARE_NODES = 100
@@ -39,13 +42,16 @@ SpareNodes = Annotated[
 TimeLimit = Annotated[
     str, typer.Option(metavar="TIME", help="Stop searching after this long, and give the best answer so far.")
 ]
-All = Annotated[
-    bool, typer.Option("--all", help="Give the alternatives and compare sharing modes even for many pods.")
+All = Annotated[bool, typer.Option("--all", help="Simulate every option, even for many pods.")]
+Save = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Write the configs and the changed claims that the options need here."),
 ]
 
 
 @with_flag_groups
 def plan(
+    invocation: typer.Context,
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE...", help="Manifests, directories of them, or -.")
     ],
@@ -54,7 +60,8 @@ def plan(
     prices: Prices = None,
     spare_nodes: SpareNodes = 0,
     time_limit: TimeLimit = "60s",
-    thorough: All = False,
+    everything: All = False,
+    save: Save = None,
     recursive: options.Recursive = False,
     label: options.NodeLabels = None,
     kube_version: options.KubeVersion = None,
@@ -66,9 +73,10 @@ def plan(
     from adapters.k8s.memory.control_plane import parse_version
     from core.planning.purchase.model import Deadline
     from gpudra.planning.catalog import read_catalog
+    from gpudra.planning.comparison import Comparison
     from gpudra.planning.planner import Planner
-    from gpudra.planning.run import installed_solver, run_plans
     from gpudra.planning.setup import Setup
+    from gpudra.planning.solver import installed_solver
     from gpudra.reports.destination import require_writable
     from gpudra.reports.plan import plan_page
     from gpudra.simulation.fleet import FleetCopy, control_plane_for
@@ -86,16 +94,32 @@ def plan(
     require_usable_layouts(agent.settings)
     release = NEWEST if kube_version is None else parse_version(kube_version)
     control_plane = control_plane_for(FleetCopy(), release, agent.api.serving_api is ServingApi.DRA)
-    arguments = _simulate_arguments(files, recursive, kube_version, agent)
-    with runtime.in_bulk():
+    with runtime.in_bulk(), _directory_for_files(save) as directory:
         manifests = read_manifests(files, recursive)
-        setup = Setup(catalog, manifests.documents, agent.settings, control_plane, label or (), arguments)
+        setup = Setup(
+            catalog,
+            manifests.documents,
+            agent.settings,
+            control_plane,
+            labels=label or (),
+            files=files,
+            agent_flags=list(_config_flags(agent)),
+            other_flags=[
+                *(["--kube-version", kube_version] if kube_version else []),
+                *["--strict-tuning"] * agent.strict_tuning,
+                *["-R"] * recursive,
+            ],
+            is_configured=any(config_flags_given(invocation)),
+        )
         with status_line("Starting a node of each type") as show:
             planner = Planner(solver, Deadline(runtime.SystemClock(), seconds), spare_nodes, show)
-            plans = run_plans(setup, planner, thorough)
-            report = report_on(plans, planner, manifests)
+            comparison = Comparison(setup, planner, directory)
+            comparison.prove(everything)
+            for it in comparison.offered if save else ():
+                it.plan.survey.setup.save()
+            report = report_on(comparison, manifests, is_saved=bool(save))
             if html:
-                plan_page(plans, report).write(html)
+                plan_page(comparison, report).write(html)
         if output is options.WideFormat.JSON:
             print_json(report)
         else:
@@ -103,12 +127,27 @@ def plan(
     raise typer.Exit(Exit.SUCCESS if is_complete(report) else Exit.FAILURE)
 
 
-def _simulate_arguments(
-    files: Sequence[Path], recursive: bool, kube_version: str | None, agent: AgentFlags
-) -> list[str]:
-    words = ["--kube-version", kube_version] if kube_version else []
+def _config_flags(agent: AgentFlags) -> Iterator[str]:
     for field in fields(agent):
-        if (value := getattr(agent, field.name)) != field.default:
-            flag = f"--{field.name.replace('_', '-')}"
-            words += [flag] if value is True else [flag, str(value)]
-    return [*words, *(["-R"] if recursive else []), *map(str, files)]
+        if (value := getattr(agent, field.name)) != field.default and value is not True:
+            yield from (f"--{field.name.replace('_', '-')}", str(value))
+
+
+@contextmanager
+def _directory_for_files(save: Path | None) -> Iterator[Path]:
+    """Yield the directory of --save, which must have nothing to lose, or else a temporary one."""
+    from tempfile import TemporaryDirectory
+
+    if not save:
+        with TemporaryDirectory() as directory:
+            yield Path(directory)
+        return
+    try:
+        save.mkdir(parents=True, exist_ok=True)
+        fault = "it is not empty" if any(save.iterdir()) else ""
+        fault = fault if os.access(save, os.W_OK) else "it cannot be written to"
+    except OSError as error:
+        fault = str(error.strerror)
+    if fault:
+        raise BadInput(Code.BAD_FLAG, f"Cannot save to {save}: {fault}", "Give a new or an empty directory")
+    yield save

@@ -1,6 +1,7 @@
 """Reads --node-type and --price: the node types that a plan may buy, and what each counts for."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -10,6 +11,7 @@ from core.errors import BadInput, Code
 from core.planning.purchase.prices import parse_price, price_unit
 from core.text import some_of
 from gpudra.backends import read_spec
+from gpudra.planning.claims import SharingMode
 
 MAX_NODE_TYPES = 50
 _LONGEST_NODE_NAME = 50
@@ -22,6 +24,10 @@ class NodeType:
     gpus: int
     node_name: str
     """Its simulated nodes have this name, numbered if there are several. A type's own may not be valid."""
+    bought_as: str
+    """This is its own name or, for a variant, that of the type which the user gave."""
+    config: SharingMode | None = None
+    """It is None if its nodes have the settings that the user gave."""
 
     def node_flag(self, count: int) -> str:
         return f"{self.node_name}={self.spec}" if count == 1 else f"{self.node_name}:{count}={self.spec}"
@@ -48,11 +54,21 @@ class Catalog:
         prices = (self.prices[name] * count for name, count in nodes.items())
         return sum(prices, Decimal(0)) if self.prices else None
 
-    def with_variant(self, of: str, name: str, spec: str) -> "Catalog":
-        """Add a type that is the same machine as another, set up in another way."""
-        variant = _node_type(name, spec, self.types)
-        prices = {**self.prices, name: self.prices[of]} if self.prices else {}
-        return replace(self, types={**self.types, name: variant}, prices=prices)
+    def to_buy(self, nodes: Mapping[str, int]) -> Counter[str]:
+        """Count the nodes by the types that the user gave, in that order."""
+        bought = Counter[str]()
+        for it in sorted(self.types.values(), key=lambda it: list(self.types).index(it.bought_as)):
+            bought[it.bought_as] += nodes.get(it.name, 0)
+        return +bought
+
+    def with_config(self, name: str, config: SharingMode) -> "Catalog":
+        return replace(self, types={**self.types, name: replace(self.types[name], config=config)})
+
+    def with_variant(self, of: str, config: SharingMode, spec: str) -> "Catalog":
+        """Add a last type that is the same machine as another, set up in another way."""
+        variant = replace(_node_type(f"{of} ({config})", spec, self.types), bought_as=of, config=config)
+        prices = {**self.prices, variant.name: self.prices[of]} if self.prices else {}
+        return replace(self, types={**self.types, variant.name: variant}, prices=prices)
 
 
 def read_catalog(type_flags: Sequence[str], price_flags: Sequence[str]) -> Catalog:
@@ -85,7 +101,7 @@ def _node_type(name: str, spec: str, others: Mapping[str, NodeType]) -> NodeType
     # The copies of `a` are `a-1` and so on, which another type must not be named.
     while any(_may_clash(node_name, it.node_name) for it in others.values()):
         node_name += "x"
-    return NodeType(name, spec, len(read_spec(spec)), node_name)
+    return NodeType(name, spec, len(read_spec(spec)), node_name, name)
 
 
 def _may_clash(one: str, other: str) -> bool:

@@ -25,28 +25,30 @@ class Proof:
     """These are the planned nodes, and any that the simulation showed to be missing."""
     trial: Trial
     """The fleet is proved if this has no failures."""
-    runs_as_written: bool
+    runs_as_written: bool | None
+    """It is None if that was not tried."""
     packing: Packing
 
 
 class Prover:
     def __init__(self, setup: Setup, groups: Groups, deadline: Deadline) -> None:
         self._setup, self._groups, self._deadline = setup, groups, deadline
-        self._units = [unit for group in groups.demand for unit in groups.units[group]]
+        self._units = groups.placeable
         self._group_of = {unit: group for group in groups.demand for unit in groups.units[group]}
         self._plain: dict[frozenset[tuple[str, int]], Trial] = {}
         self.least_failures: Sequence[Failure] = ()
         """These are the failures of the larger fleet that came closest to running."""
 
-    def prove(self, fleet: PlannedFleet) -> Proof:
+    def prove(self, fleet: PlannedFleet, tries_as_written: bool) -> Proof:
         """Simulate each packing on only its own nodes, which is the least that any loss leaves."""
-        plain, proved = self._running_as_written(fleet.nodes), list[Trial]()
+        plain, proved = self._running_as_written(fleet.nodes) if tries_as_written else None, list[Trial]()
         for packing in fleet.packings:
             nodes = nodes_of(packing)
             proved.append(plain if plain and nodes == fleet.nodes else self._steered(packing, nodes))
             if proved[-1].failures:
                 return Proof(fleet.nodes, proved[-1], False, packing)
-        return Proof(fleet.nodes, plain or proved[0], plain is not None, fleet.packings[0])
+        runs_as_written = plain is not None if tries_as_written else None
+        return Proof(fleet.nodes, plain or proved[0], runs_as_written, fleet.packings[0])
 
     def grown(self, failed: Proof, spares: int) -> Proof | None:
         """Add nodes until the rules that no pattern expresses are met, and then spares of every type."""
@@ -70,7 +72,7 @@ class Prover:
     def larger_fleet(self, proof: Proof) -> NodeCounts | None:
         """Return a larger fleet on which the manifests run as they are, if a short search finds one."""
         found = self._grow(proof.nodes, self.as_written, proof.packing, any_type=False)
-        return found and found[0]
+        return found and self._shrunk(*found)[0]
 
     def as_written(self, nodes: NodeCounts) -> Trial:
         if (key := frozenset(nodes.items())) not in self._plain:

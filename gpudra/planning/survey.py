@@ -33,6 +33,10 @@ class Groups:
     unusable: Mapping[str, Problem]
     """These types cannot run a DaemonSet that selects them."""
 
+    @property
+    def placeable(self) -> list[Unit]:
+        return [unit for group in self.demand for unit in self.units[group]]
+
 
 class Survey:
     def __init__(self, setup: Setup) -> None:

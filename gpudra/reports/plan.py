@@ -1,21 +1,20 @@
 """Describes the page of `gpudra plan`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from core.text import counted
+from gpudra.planning.comparison import Comparison
 from gpudra.planning.planner import Option
-from gpudra.planning.run import Plans
 from gpudra.reports.cluster_map import cluster_map
 from gpudra.reports.maps import MAX_GPUS, maps
 from gpudra.reports.page import Block, Page, commands, entries, paragraphs, section, table, total
 from gpudra.views import plan_text as text
 from gpudra.views.plan import Report, is_complete
-from gpudra.views.terminal import yes_or_no
 
 _NOT_AS_WRITTEN = "The scheduler does not find this packing with the manifests as they are written."
 
 
-def plan_page(plans: Plans, report: Report) -> Page:
+def plan_page(comparison: Comparison, report: Report) -> Page:
     options = report["options"]
     return Page(
         command="plan",
@@ -26,18 +25,16 @@ def plan_page(plans: Plans, report: Report) -> Page:
         sections=[
             section("Left out", entries(_left_out(report))),
             section("Options", *_options(report)) if options else None,
-            section("Whole GPUs, MIG or shares", *_sharing(report)) if report["sharing"] else None,
             section("Notes", paragraphs(_notes(report))),
-            section("Who would hold what", maps(*_maps(plans, report))),
+            section("Who would hold what", maps(*_maps(comparison, report))),
         ],
     )
 
 
 def _answers(report: Report) -> Iterator[str]:
     yield "".join(text.headline(report))
-    if report["options"] and not is_complete(report):
-        yield text.INCOMPLETE
-    if report["options"] and not report["options"][0]["runsAsWritten"]:
+    yield from text.warnings_on(report)
+    if report["options"] and report["options"][0]["runsAsWritten"] is False:
         yield _NOT_AS_WRITTEN
 
 
@@ -60,59 +57,38 @@ def _left_out(report: Report) -> Iterator[tuple[str, list[str]]]:
 
 
 def _options(report: Report) -> Iterator[Block | None]:
-    options = report["options"]
-    rows = (
-        [*text.figures_of(it, report), text.minimum_text(it), yes_or_no(it["runsAsWritten"])]
-        for it in options
-    )
-    yield _chart([(text.nodes_text(it["nodes"]), it) for it in options], report)
-    yield table((*_headings(report), "Minimum", "Runs as written"), rows)
-    yield commands(text.how_to_run(options[0], report))
+    best = report["options"][0]
+    steps = list(text.how_to_run(best, report))
+    yield _chart(report)
+    yield table(*text.options_table(report))
+    yield paragraphs([*text.needs_of(best), *(words for words, command in steps if not command)])
+    yield commands((words, command) for words, command in steps if command)
 
 
-def _sharing(report: Report) -> Iterator[Block | None]:
-    modes = [(text.MODES[it["mode"]], it) for it in report["sharing"]]
-    rows = ([name, *text.figures_of(it, report), text.mode_verdict(it)] for name, it in modes)
-    yield _chart(modes, report)
-    yield table(("Sharing", *_headings(report), "Minimum"), rows, words=2)
-    yield paragraphs(
-        f"{name}: {it['configuration']}. Claims are read as {it['claims']}." for name, it in modes
-    )
-
-
-def _headings(report: Report) -> tuple[str, ...]:
-    return ("Nodes", "GPUs", "Cost") if text.is_priced(report) else ("Nodes", "GPUs")
-
-
-def _chart(fleets: Sequence[tuple[str, Report]], report: Report) -> Block:
-    def bar(label: str, fleet: Report) -> Block:
-        # A fleet that leaves out more than the plan does would look cheaper than it is.
-        if fleet["nodes"] is None or len(fleet.get("unplaceable", ())) > len(report["unplaceable"]):
-            return {"label": label, "values": [0], "text": "does not run all"}
+def _chart(report: Report) -> Block:
+    def bar(fleet: Report, remark: str = "") -> Block:
+        label = text.label_of(fleet, report) + remark
         if not text.is_priced(report):
             return {"label": label, "values": [fleet["gpus"]], "text": counted(fleet["gpus"], "GPU")}
         return {"label": label, "values": [fleet["cost"]], "text": text.money_text(fleet["cost"], report)}
 
     measure = "Cost" if text.is_priced(report) else "GPUs"
     axis = f"Cost, in {report['currency'] or 'the unit of --price'}" if text.is_priced(report) else "GPUs"
-    bars = [bar(*it) for it in fleets]
+    bars = [*map(bar, report["options"]), *(bar(it, " (not simulated)") for it in report["estimates"])]
     return {"kind": "bars", "title": f"{measure} of each fleet", "axis": axis, "series": [], "bars": bars}
 
 
-def _maps(plans: Plans, report: Report) -> Iterator[Block]:
-    fleets = [("", *it) for it in zip(plans.main.options, report["options"], strict=True)]
-    for plan, it in zip(plans.by_mode.values(), report["sharing"], strict=True):
-        fleets += [(f"{text.MODES[it['mode']]}: ", option, it) for option in plan.options[:1]]
-    for prefix, option, fleet in fleets:
-        drawn = cluster_map(option.trial.embedded.cluster, MAX_GPUS // len(fleets))
-        label = prefix + text.nodes_text(fleet["nodes"])
-        yield drawn | {"label": label, "notes": [*drawn["notes"], *_map_notes(option)]}
+def _maps(comparison: Comparison, report: Report) -> Iterator[Block]:
+    for (_, option), fleet in zip(comparison.options, report["options"], strict=True):
+        drawn = cluster_map(option.proof.trial.embedded.cluster, MAX_GPUS // len(report["options"]))
+        notes = [*drawn["notes"], *text.needs_of(fleet), *_map_notes(option)]
+        yield drawn | {"label": text.label_of(fleet, report), "notes": notes}
 
 
 def _map_notes(option: Option) -> Iterator[str]:
-    if spares := option.nodes.total() - len(option.trial.node_types):
+    if spares := option.nodes.total() - len(option.proof.trial.node_types):
         yield f"This is the fleet after losing {counted(spares, 'node')}."
-    if not option.runs_as_written:
+    if option.proof.runs_as_written is False:
         yield _NOT_AS_WRITTEN
 
 

@@ -11,6 +11,7 @@ from adapters.k8s.memory.control_plane import stored
 from core.model.resource_slice import DRIVER_NAME, gpu_name_of
 from core.planning.shortfall.slots import memory_taken
 from core.scheduling.filter.requirements import CPU, MEMORY, NodeInfo
+from gpudra.planning.catalog import NodeType
 from gpudra.planning.planner import Option, Plan
 from gpudra.planning.trials import Trial
 from gpudra.planning.units import is_holder, is_immediate, workload_of
@@ -20,7 +21,7 @@ Report = dict[str, Any]
 
 def placement_of(option: Option, plan: Plan) -> list[Report]:
     """List the nodes, each with its pods in the order in which they were created."""
-    trial = option.trial
+    trial, types = option.proof.trial, plan.survey.setup.catalog.types
     holdings = _Holdings(trial)
     workloads = {str(ref_of(pod)): workload_of(pod) for unit in plan.survey.units for pod in unit.pods}
     pods = defaultdict[str, list[Report]](list)
@@ -36,17 +37,18 @@ def placement_of(option: Option, plan: Plan) -> list[Report]:
                 "gpus": list(holdings.gpus(node, pod, claims)),
             }
         )
-    return [_node(holdings.node_infos[name], it, pods[name]) for name, it in trial.node_types.items()]
+    return [_node(holdings.node_infos[name], types[it], pods[name]) for name, it in trial.node_types.items()]
 
 
-def _node(node_info: NodeInfo, node_type: str, pods: list[Report]) -> Report:
+def _node(node_info: NodeInfo, node_type: NodeType, pods: list[Report]) -> Report:
     def amounts(resource: str) -> Report:
         return {"requested": node_info.compute_used(resource), "allocatable": node_info.compute.get(resource)}
 
     gpus = node_info.report.gpus if node_info.report else ()
     return {
         "name": node_info.name,
-        "nodeType": node_type,
+        "nodeType": node_type.bought_as,
+        "sharing": node_type.config,
         "gpus": [
             {"name": it.name, "productName": it.product_name, "memoryBytes": it.memory_bytes} for it in gpus
         ],

@@ -1,7 +1,7 @@
 """Prints the report of `gpudra plan` as text."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 
 from core.model.quantity import format_quantity
@@ -9,85 +9,165 @@ from core.text import counted, first_few
 from gpudra.views.plan import Report, is_complete
 from gpudra.views.terminal import hanging, print_line, print_lines, print_table, styled, yes_or_no
 
-MODES = {"whole": "Whole GPUs", "mig": "MIG", "shares": "Shares"}
-INCOMPLETE = "This plan is incomplete: it leaves out the workloads below."
+MODES = {None: "as given", "whole": "whole GPUs", "mig": "MIG", "shares": "shares", "mixed": "MIG and shares"}
+_NEEDS = {"whole": "the default settings", "mig": "MIG on demand", "shares": "GPUs shared by memory"}
+_NO_TIME = "No fleet was found in time."
 _MOST_WORKLOADS = 10
 
 
 def print_plan(report: Report, wide: bool) -> None:
     options = report["options"]
-    _print_headline(report)
+    lead, rest = headline(report)
+    print_line(styled(lead, "bold" if options else "red"), rest)
+    for warning in warnings_on(report):
+        print_line(styled(warning, "red"))
     if options:
         print()
-        rows = ([*figures_of(it, report), minimum_text(it), yes_or_no(it["runsAsWritten"])] for it in options)
-        print_table([*_headings(report), "MINIMUM", "RUNS AS WRITTEN"], rows)
+        headings, rows = options_table(report)
+        print_table([it.upper() for it in headings], rows)
         print()
+        _print_needs(options[0])
         for text, command in how_to_run(options[0], report):
             print_lines(hanging("", text))
-            print_line(f"  {command}")
+            if command:
+                print_line(f"  {command}")
     for option in options if wide else ():
-        _print_placement(option)
-    if report["sharing"]:
-        _print_sharing(report)
+        _print_placement(option, report)
     _print_unplaceable(report["unplaceable"], wide)
     if remarks := list(remarks_on(report)):
         print()
         print_lines(line for lead, text in remarks for line in hanging(lead, text))
 
 
-def _print_headline(report: Report) -> None:
-    lead, rest = headline(report)
-    print_line(styled(lead, "bold" if report["options"] else "red"), rest)
-    if report["options"] and not is_complete(report):
-        print_line(styled(INCOMPLETE, "red"))
-
-
 def headline(report: Report) -> tuple[str, str]:
     """Return the answer in two parts, of which the first is stressed."""
-    left_out = sum(it["pods"] for it in report["unplaceable"])
     if not report["options"]:
         has_work = report["pods"] or report["unplaceable"] or report["rejected"]
-        return (
-            "No fleet of these types runs the manifests." if has_work else "There is no pod to plan for.",
-            "",
+        lead = "No fleet of these types runs the manifests." if has_work else "There is no pod to plan for."
+        return (_NO_TIME if report["timedOut"] and report["rejected"] else lead), ""
+    best, spares = report["options"][0], report["spareNodes"]
+    losses = f", even after losing any {counted(spares, 'node')}" if spares else ""
+    rest = [f" runs {_pods(best, report)}{_with_needs(best)}{losses}.", _certainty(best, report)]
+    return _described(best, report), " ".join([*rest, *_beside_the_best(best, report)])
+
+
+def _beside_the_best(best: Report, report: Report) -> Iterator[str]:
+    """Name the best fleet that needs the least change or, if that came first, a better one that does."""
+    fleets = _fleets(report)
+    if best["asGiven"]:
+        other = min(
+            fleets, key=lambda it: (-it["pods"], it["cost"] or 0, it["gpus"] * (not is_priced(report)))
         )
-    best, pods = report["options"][0], counted(report["pods"], "pod")
-    pods = f"{report['pods'] - left_out} of {pods}" if left_out else pods
-    spares = (
-        f", even after losing any {counted(report['spareNodes'], 'node')}" if report["spareNodes"] else ""
-    )
-    return _described(best, report), f" runs {pods}{spares}. {_certainty(best, report)}"
+    else:
+        other = min(fleets, key=lambda it: (not it["asGiven"], it["claimsMustChange"]))
+    if other is not best:
+        pods = f" for {_pods(other, report)}" if other["pods"] != best["pods"] else ""
+        unproved = "" if "minimal" in other else " (not simulated)"
+        lead = _with_needs(other).strip() or "with no change"
+        yield f"W{lead[1:]}, it takes {_described(other, report)}{pods}{unproved}."
+
+
+def _pods(fleet: Report, report: Report) -> str:
+    pods = counted(report["pods"], "pod")
+    return pods if fleet["pods"] == report["pods"] else f"{fleet['pods']} of {pods}"
+
+
+def _with_needs(fleet: Report) -> str:
+    modes = dict.fromkeys(it["sharing"] for it in fleet["configuration"] if it["sharing"] != "whole")
+    needs = [_NEEDS[it] for it in modes or ["whole"]] + ["changed claims"] * fleet["claimsMustChange"]
+    return "" if fleet["asGiven"] else f" with {' and '.join(needs)}"
 
 
 def _certainty(best: Report, report: Report) -> str:
     bound = report["lowerBound"]
     if best["minimal"]:
-        return "That is the minimum."
+        is_limited = best["sharing"] is None and len({it["sharing"] for it in _fleets(report)}) > 1
+        return "That is the minimum with your settings." if is_limited else "That is the minimum."
     least = counted(bound["gpus"], "GPU") if bound["cost"] is None else money_text(bound["cost"], report)
     known = f": no fleet is below {least}" if bound["gpus"] or bound["cost"] else ""
     return f"It is the best found, and not known to be the minimum{known}."
 
 
-def how_to_run(option: Report, report: Report) -> Iterator[tuple[str, str]]:
-    """Yield each command that simulates the option, after the words that introduce it."""
-    if option["runsAsWritten"]:
-        yield "To simulate it:", option["command"]
+def warnings_on(report: Report) -> Iterator[str]:
+    if not report["options"]:
         return
-    how = "Its pods run when each is steered to its node, as -o wide and -o json list them"
-    if option["runsLargestFirst"]:
-        how += ", or when the largest are created first"
-    text = (
-        f"As the manifests are written, the scheduler does not find this packing. {how}. "
-        "This leaves some of them Pending:"
-    )
-    yield text, option["command"]
-    if larger := option["largerFleet"]:
-        yield f"They run as written on {_described(larger, report)}:", larger["command"]
+    if report["options"][0]["pods"] > report["pods"] - sum(it["pods"] for it in report["unplaceable"]):
+        yield "Without those changes, no node type can run the workloads below."
+    elif not is_complete(report):
+        yield "This plan is incomplete: it leaves out the workloads below."
 
 
-def _print_placement(option: Report) -> None:
+def options_table(report: Report) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and the rows. Columns that would say nothing are left out."""
+    fleets = _fleets(report)
+    compares = not all(it["asGiven"] for it in fleets)
+    columns: dict[str, Callable[[Report], str] | None] = {
+        "Nodes": lambda it: nodes_text(it["nodes"]),
+        "GPUs": lambda it: str(it["gpus"]),
+        "Cost": (lambda it: money_text(it["cost"], report)) if is_priced(report) else None,
+        "Pods": (lambda it: str(it["pods"])) if len({it["pods"] for it in fleets}) > 1 else None,
+        "Sharing": (lambda it: MODES[it["sharing"]]) if compares else None,
+        "Claims": (lambda it: "changed" if it["claimsMustChange"] else "unchanged") if compares else None,
+        "Minimum": _minimum_text,
+        "Runs as written": _as_written_text,
+    }
+    shown = {heading: cell for heading, cell in columns.items() if cell}
+    return list(shown), [[cell(it) for cell in shown.values()] for it in fleets]
+
+
+def _fleets(report: Report) -> list[Report]:
+    return [*report["options"], *report["estimates"]]
+
+
+def needs_of(option: Report) -> Iterator[str]:
+    """Yield a sentence for each config that the option's nodes need, and one for its claims."""
+    groups = defaultdict[tuple[str, bool], dict[str, int]](dict)
+    for it in (it for it in option["configuration"] if it["sharing"] != "whole"):
+        groups[it["config"], it["migModeOn"]][it["nodeType"]] = it["nodes"]
+    for (config, mig_mode_on), nodes in groups.items():
+        which = "every node" if nodes == option["nodes"] else nodes_text(nodes)
+        yield f"Give {which} the config {config}{', and turn MIG mode on first' if mig_mode_on else ''}."
+    if option["claimsMustChange"]:
+        yield f"Change each claim that states its memory to {option['claimChange']}."
+
+
+def how_to_run(option: Report, report: Report) -> Iterator[tuple[str, str | None]]:
+    """Yield sentences on running the option, each with the command that simulates it, if there is one."""
+
+    def said(text: str, fleet: Report) -> tuple[str, str | None]:
+        return text + (":" if fleet["command"] else "."), fleet["command"]
+
+    if option["runsAsWritten"] is None:
+        text = (
+            "Each pod was steered to its node. --all tries whether the default scheduler finds this packing"
+        )
+        yield said(text + (", and so does this" if option["command"] else ""), option)
+    elif not option["runsAsWritten"]:
+        text = (
+            "The default scheduler does not find this packing, and leaves some pods Pending. "
+            "They run when each is steered to its node, as -o wide and -o json list them"
+        )
+        text += ", or when the largest are created first" if option["runsLargestFirst"] else ""
+        yield said(text + (". To see it fail" if option["command"] else ""), option)
+        if larger := option["largerFleet"]:
+            yield said(f"Without steering, they run on {_described(larger, report)}", larger)
+    elif option["command"]:
+        yield said("To simulate it", option)
+    if not option["command"]:
+        yield "--save DIR writes the files that this needs, and gives the command that simulates it.", None
+
+
+def _print_needs(option: Report) -> None:
+    for text in needs_of(option):
+        print_lines(hanging("", text))
+
+
+def _print_placement(option: Report, report: Report) -> None:
     print()
-    print_line(styled(nodes_text(option["nodes"]), "bold"), f": {option['command']}")
+    print_line(
+        styled(label_of(option, report), "bold"), f": {option['command']}" if option["command"] else ""
+    )
+    _print_needs(option)
     rows = (
         [node["name"], f"{pod['namespace']}/{pod['name']}", ", ".join(map(_gpu, pod["gpus"])) or "-"]
         for node in option["placement"]
@@ -99,23 +179,6 @@ def _print_placement(option: Report) -> None:
 def _gpu(gpu: Report) -> str:
     part = gpu["profile"] or (gpu["shared"] and gpu["memoryBytes"] and format_quantity(gpu["memoryBytes"]))
     return f"{gpu['name']} ({part})" if part else str(gpu["name"])
-
-
-def _print_sharing(report: Report) -> None:
-    print()
-    print_line("If the claims that state their memory were served in each way:")
-    rows = ([MODES[it["mode"]], *figures_of(it, report), mode_verdict(it)] for it in report["sharing"])
-    print_table(["SHARING", *_headings(report), "MINIMUM"], rows)
-    print()
-    for it in report["sharing"]:
-        lead = f"{MODES[it['mode']]}: "
-        print_lines(hanging(lead, f"{it['configuration']}. Claims are read as {it['claims']}."))
-
-
-def mode_verdict(mode: Report) -> str:
-    if names := [it["name"] for it in mode["unplaceable"]]:
-        return f"cannot run {first_few(names, 3)}"
-    return minimum_text(mode) if mode["nodes"] else "no fleet found"
 
 
 def _print_unplaceable(workloads: list[Report], wide: bool) -> None:
@@ -145,8 +208,11 @@ def remarks_on(report: Report) -> Iterator[tuple[str, str]]:
     for it in report["rejected"]:
         yield (
             "Not offered: ",
-            f"{nodes_text(it['nodes'])} has room, but more nodes did not help. {it['reason']}",
+            f"{nodes_text(it['nodes'])}, which has room but did not run every pod. {it['reason']}",
         )
+    for it in report["notOffered"]:
+        claims = " with changed claims" if it["claimsMustChange"] else ""
+        yield "Not offered: ", f"{MODES[it['sharing']]}{claims}. {it['reason']}"
     for it in (it for it in report["nodeTypes"] if it["unusable"]):
         yield "Not used: ", f"{it['name']}. {it['unusable']['cause']}"
     if report["timedOut"]:
@@ -157,19 +223,20 @@ def remarks_on(report: Report) -> Iterator[tuple[str, str]]:
     yield from (("Note: ", note) for note in report["notes"])
 
 
-def _headings(report: Report) -> list[str]:
-    return ["NODES", "GPUS", *(["COST"] if is_priced(report) else [])]
+def _as_written_text(fleet: Report) -> str:
+    if "runsAsWritten" not in fleet:
+        return "not simulated"
+    return "not tried" if fleet["runsAsWritten"] is None else yes_or_no(fleet["runsAsWritten"])
 
 
-def figures_of(fleet: Report, report: Report) -> list[str]:
-    if fleet["nodes"] is None:
-        return ["-"] * len(_headings(report))
-    cost = [money_text(fleet["cost"], report)] if is_priced(report) else []
-    return [nodes_text(fleet["nodes"]), str(fleet["gpus"]), *cost]
+def _minimum_text(fleet: Report) -> str:
+    texts = {"minimal": "yes", "minimalForSharing": "for this sharing", "minimalForType": "for this type"}
+    return next((text for key, text in texts.items() if fleet.get(key)), "not known")
 
 
-def minimum_text(option: Report) -> str:
-    return "yes" if option["minimal"] else "for this type" if option.get("minimalForType") else "not known"
+def label_of(fleet: Report, report: Report) -> str:
+    compares = not all(it["asGiven"] for it in _fleets(report))
+    return nodes_text(fleet["nodes"]) + (f", {MODES[fleet['sharing']]}" if compares else "")
 
 
 def _described(fleet: Report, report: Report) -> str:

@@ -95,6 +95,8 @@ def full_patterns(space: PatternSpace, demand: Demand, most_steps: int) -> list[
         held: tuple[int, ...], room: Room, left_out: tuple[int, ...], at: int
     ) -> Iterator[NodePattern]:
         steps.take()
+        while at < len(groups) and not all(map(le, space.sizes[groups[at]], room)):
+            at += 1
         if at == len(groups):
             if held and not any(all(map(le, space.sizes[group], room)) for group in left_out):
                 yield NodePattern(space.name, held)

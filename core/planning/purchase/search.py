@@ -23,12 +23,12 @@ from core.planning.purchase.patterns import PatternSpace, best_pattern, full_pat
 from core.planning.purchase.programs import NO_LOSS, FleetSolver, ValueLimit
 
 _MOST_GROUPS = 64
-_ENUMERATION_STEPS = 40_000
+_ENUMERATION_STEPS = 10_000
 _MOST_COLUMNS = 4000
-_PRICING_ROUNDS, _PRICING_STEPS = 120, 1500
+_PRICING_ROUNDS, _PRICING_STEPS = 60, 300
 _EXACT_ROUNDS, _EXACT_BRANCHES = 60, 2000
 _INEXACT_ROUNDS, _INEXACT_BRANCHES = 2, 100
-_REPACKINGS, _REPACKED_GROUPS = 3, 12
+_REPACKINGS, _REPACKED_GROUPS, _REPACKING_STEPS = 3, 12, 1500
 
 
 class FleetSearch:
@@ -58,11 +58,11 @@ class FleetSearch:
     def can_go_on(self) -> bool:
         return self.cost > self.bound and not self.solver.deadline.stops_search()
 
-    def choose_patterns(self) -> None:
+    def choose_patterns(self, steps: int | None = None) -> None:
         """Solve for the best choice among all patterns, or else among those that the prices suggest."""
         if len(self.demand) > _MOST_GROUPS or not self.can_go_on():
             return
-        if (patterns := self._all_patterns()) is not None:
+        if (patterns := self._all_patterns(steps or _ENUMERATION_STEPS)) is not None:
             self._choose(patterns, _EXACT_ROUNDS, _EXACT_BRANCHES, is_complete=True)
             return
         if self.losses is NO_LOSS:
@@ -96,10 +96,10 @@ class FleetSearch:
             while unplaced[group]:
                 yield fill_node(space, Counter({group: unplaced[group]}), unplaced)
 
-    def _all_patterns(self) -> list[NodePattern] | None:
+    def _all_patterns(self, steps: int) -> list[NodePattern] | None:
         patterns = []
         for space in self.spaces.values():
-            if (own := full_patterns(space, self.demand, _ENUMERATION_STEPS)) is None:
+            if (own := full_patterns(space, self.demand, steps)) is None:
                 return None
             patterns += own
         return patterns if len(patterns) * len(self.losses) <= _MOST_COLUMNS else None
@@ -176,7 +176,7 @@ class FleetSearch:
         if count == len(nodes):
             return False
         part = FleetSearch(self.spaces.values(), demand_of(nodes[:count]), self.solver)
-        part.choose_patterns()
+        part.choose_patterns(_REPACKING_STEPS)
         return self._offer([*nodes[count:], *part.best.packings[0]])
 
     def _offer(self, packing: Sequence[NodePattern]) -> bool:

@@ -21,7 +21,7 @@ INPUTS = Path(__file__).with_name("inputs")
 
 # Keys whose values are words from a fixed set. Problem codes have a file of their own.
 _CHOICES = {
-    "plan": {"mode"},
+    "plan": {"sharing"},
     "simulate": {"phase", "api", "timeSlice"},
     "status": {"state", "api", "sharing", "resource", "step", "needs"},
     "drain": {"kind", "state"},

@@ -157,16 +157,17 @@ def test_plan_compares_its_options_and_has_a_map_of_each(gpudra, browser):
     assert gpudra("plan", *types, pods, "--html", PAGE).status == 0
 
     with report(browser) as page:
-        answer = "1 x large (4 GPUs, cost 6) runs 4 pods. That is the minimum."
-        expect(page.locator(".answer.ok h2")).to_have_text(answer)
-        expect(part(page, "Options").locator(".label")).to_have_text(["1 x large", "4 x small"])
-        assert widths(part(page, "Options").locator(".track .first")) == [6 / 8, 8 / 8]
-        modes = part(page, "Whole GPUs, MIG or shares")
-        expect(modes.locator(".value")).to_have_text(["6", "6", "4"])
-        expect(page.locator(".node")).to_have_count(1)
-        page.get_by_role("link", name="Shares: 2 x small").click()
+        expect(page.locator(".answer.ok h2")).to_have_text(
+            "2 x small (2 GPUs, cost 4) runs 4 pods with GPUs shared by memory. That is the minimum. "
+            "With no change, it takes 1 x large (4 GPUs, cost 6)."
+        )
+        labels = ["2 x small, shares", "1 x large, whole GPUs", "4 x small, whole GPUs"]
+        expect(part(page, "Options").locator(".label")).to_have_text(labels)
+        assert widths(part(page, "Options").locator(".track .first")) == [4 / 8, 6 / 8, 8 / 8]
         expect(page.locator(".node")).to_have_count(2)
         assert widths(page.locator(".map .held")) == [7 / 15] * 4
+        page.get_by_role("link", name=labels[1]).click()
+        expect(page.locator(".node")).to_have_count(1)
 
 
 def test_replay_charts_the_waiting_and_keeps_names_as_text_on_a_phone(gpudra, browser):

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from core.planning.purchase import search
-from gpudra.planning import run
+from gpudra.planning import comparison
 from tests.support.plan_cases import SHARES_CONFIG, cheapest, seeded_case, survives
 
 
 def planned(plan, monkeypatch, case):
-    monkeypatch.setattr(run, "FEW_PODS", 0)  # Only the best option is compared.
+    monkeypatch.setattr(comparison, "FEW_PODS", 0)  # Only the best option is compared.
+    monkeypatch.setattr(comparison, "approaches", lambda _: [])
     Path("shares.yaml").write_text(SHARES_CONFIG)
     report = plan(
         case.manifests(),
@@ -29,7 +30,7 @@ def seeds(quick, long):
     return [*range(quick), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(quick, long))]
 
 
-@pytest.mark.parametrize("seed", seeds(7, 300))
+@pytest.mark.parametrize("seed", seeds(6, 300))
 def test_the_best_option_is_that_of_an_exhaustive_search(plan, monkeypatch, seed):
     case = seeded_case(seed)
     best, weight, _ = planned(plan, monkeypatch, case)
@@ -37,7 +38,7 @@ def test_the_best_option_is_that_of_an_exhaustive_search(plan, monkeypatch, seed
     assert best["minimal"]
 
 
-@pytest.mark.parametrize("seed", seeds(3, 100))
+@pytest.mark.parametrize("seed", seeds(2, 100))
 def test_the_bound_holds_when_the_patterns_are_too_many_to_list(plan, monkeypatch, seed):
     monkeypatch.setattr(search, "_ENUMERATION_STEPS", 0)
     case = seeded_case(seed)

@@ -1,37 +1,23 @@
 """What `gpudra plan` offers, and what it refuses."""
 
 import itertools
-import shlex
+import json
 from pathlib import Path
 
 import pytest
 
 from gpudra import runtime
-from gpudra.planning import run
+from gpudra.planning import comparison, solver
+from tests.integration.plan.reports import best, reasons, simulate
 from tests.support.plan_cases import claim, deployment, node, service
 
-EXAMPLES = Path(__file__).parents[3] / "examples/planning"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 ZONE = "topology.kubernetes.io/zone"
-
-
-def best(result):
-    assert result.status == 0, result.err or result.out
-    return result.json["options"][0]
-
-
-def reasons(result):
-    assert result.status == 1
-    return {it["name"]: {why["nodeType"]: why for why in it["reasons"]} for it in result.json["unplaceable"]}
 
 
 def apart_from(app, key="kubernetes.io/hostname"):
     term = {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
     return {"podAntiAffinity": {REQUIRED: [term]}}
-
-
-def simulate(gpudra, command):
-    return gpudra(*shlex.split(command)[1:]).status
 
 
 def test_options_are_the_best_mix_and_each_single_type_with_exact_costs(plan):
@@ -59,7 +45,7 @@ def test_a_packing_that_the_scheduler_misses_is_called_so(plan, gpudra):
     assert simulate(gpudra, option["command"]) == 1
     assert simulate(gpudra, option["largerFleet"]["command"]) == 0
     text = plan(documents, "--node-type n=t4:4", output="wide").out
-    assert "the scheduler does not find this packing" in text
+    assert "The default scheduler does not find this packing" in text
     assert "default/large-0  gpu-0, gpu-1, gpu-2, gpu-3" in text
 
 
@@ -101,14 +87,29 @@ def test_anti_affinity_by_host_is_part_of_the_minimum(plan):
     assert (option["nodes"], option["minimal"]) == ({"n": 4}, True)
 
 
+@pytest.mark.long
 def test_a_rule_across_zones_grows_the_fleet_or_leaves_a_pod_out(plan, monkeypatch):
-    monkeypatch.setattr(run, "FEW_PODS", 0)  # The fleets of one type cannot run it, and take long to try.
+    monkeypatch.setattr(
+        comparison, "FEW_PODS", 0
+    )  # The fleets of one type cannot run it, and take long to try.
     flags = f"--node-type a=t4:2 --node-type b=t4:4 --label a:{ZONE}=a --label b:{ZONE}=b"
     option = best(plan([deployment("x", 2, gpus=1, affinity=apart_from("x", ZONE))], flags))
     assert (option["nodes"], option["minimal"]) == ({"a": 1, "b": 1}, False)
     result = plan([deployment("x", 3, gpus=1, affinity=apart_from("x", ZONE))], flags)
     assert "anti-affinity" in reasons(result)["x"]["a"]["cause"]
     assert result.json["options"][0]["nodes"] == {"a": 1, "b": 1}
+
+
+def test_a_fleet_that_has_room_but_did_not_run_is_rejected_with_the_reason(plan, monkeypatch):
+    monkeypatch.setattr(runtime.SystemClock, "seconds", itertools.count(1, 100).__next__)
+    documents = [deployment("x", 2, gpus=1, affinity=apart_from("x", ZONE))]
+    result = plan(documents, f"--node-type t4 --label {ZONE}=a")
+    (rejected,) = result.json["rejected"]
+    assert (result.status, result.json["options"], rejected["nodes"]) == (1, [], {"t4": 2})
+    assert "anti-affinity" in rejected["reason"]
+    assert (
+        "No fleet was found in time" in plan(documents, f"--node-type t4 --label {ZONE}=a", output="text").out
+    )
 
 
 def test_a_spread_over_a_label_that_no_type_has_is_named(plan):
@@ -161,17 +162,53 @@ def test_one_large_spare_stands_in_for_a_node_of_either_type(plan):
     assert (option["nodes"], option["minimal"]) == ({"big": 2, "small": 1}, True)
 
 
-def test_forty_services_are_compared_as_whole_gpus_partitions_and_shares(gpudra):
-    report = gpudra("plan", "--node-type", "h100", "-ojson", EXAMPLES / "services.yaml").json
-    # Their 486 GiB exceed six GPUs, and their partitions take 74 memory slices, of which a GPU has 8.
-    modes = [(it["mode"], it["gpus"], it["minimal"]) for it in report["sharing"]]
-    assert modes == [("whole", 40, True), ("mig", 10, True), ("shares", 7, True)]
+def test_a_gang_of_an_operator_is_planned_whole_or_left_out_whole(plan):
+    def job(master_gpus):
+        sizes = {"worker": (3, 2), "master": (1, master_gpus)}
+        tasks = [
+            {"name": name, "replicas": count, "template": deployment(name, gpus=gpus)["spec"]["template"]}
+            for name, (count, gpus) in sizes.items()
+        ]
+        kind = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job"}
+        return {**kind, "metadata": {"name": "job"}, "spec": {"minAvailable": 4, "tasks": tasks}}
+
+    assert best(plan([job(1)], "--node-type t4:4"))["nodes"] == {"t4:4": 2}
+    result = plan([job(8), deployment("other", gpus=1)], "--node-type t4:4")
+    assert reasons(result)["job"]["t4:4"]["code"] == "GangIncomplete"
+    assert [(it["pods"], it["nodes"]) for it in result.json["options"]] == [(1, {"t4:4": 1})]
 
 
-def test_sharing_turns_mig_on_for_ampere_and_keeps_whole_gpus_for_large_pods(plan):
-    documents = [*service("a", 6, capacity={"requests": {"memory": "10Gi"}}), deployment("train", gpus=2)]
-    modes = {it["mode"]: it["nodes"] for it in plan(documents, "--node-type n=a100-80gb:2").json["sharing"]}
-    assert modes == {"whole": {"n": 4}, "mig": {"n": 1, "n@mig": 1}, "shares": {"n": 1, "n@whole": 1}}
+def test_a_head_without_gpus_needs_a_node_of_its_own_only_if_the_workers_leave_no_cpu(plan):
+    def ray(worker_cpus):
+        head, worker = (deployment("x", 1, *it)["spec"]["template"] for it in ((0, 16), (8, worker_cpus)))
+        workers = [{"groupName": "gpu", "replicas": 4, "template": worker}]
+        spec = {"headGroupSpec": {"template": head}, "workerGroupSpecs": workers}
+        return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": {"name": "ray"}, "spec": spec}
+
+    assert [best(plan([ray(cpus)], "--node-type p5.48xlarge"))["gpus"] for cpus in (64, 185)] == [32, 40]
+
+
+def test_a_spread_over_two_zones_buys_a_node_in_each(plan, monkeypatch):
+    monkeypatch.setattr(comparison, "FEW_PODS", 0)
+    spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "minDomains": 2}
+    rules = [{**spread, "labelSelector": {"matchLabels": {"app": "x"}}}]
+    flags = f"--node-type a=t4:2 --node-type b=t4:3 --label a:{ZONE}=a --label b:{ZONE}=b"
+    documents = [deployment("x", 2, gpus=1, topologySpreadConstraints=rules)]
+    assert [it["nodes"] for it in plan(documents, flags).json["options"]] == [{"a": 1, "b": 1}]
+
+
+def test_declared_layouts_are_planned_as_they_are_given(plan, gpudra):
+    documents = service("a", 8, device_class="mig.nvidia.com")
+    option = best(
+        plan(documents, "--node-type h100 --mig declared --label nvidia.com/mig.config=all-1g.10gb")
+    )
+    assert (option["nodes"], option["asGiven"], simulate(gpudra, option["command"])) == ({"h100": 2}, True, 0)
+
+
+def test_the_printed_command_survives_awkward_names_and_paths(gpudra):
+    Path("-it's $HOME.json").write_text(json.dumps(deployment("a", 2, gpus=1)))
+    result = gpudra("plan", "--node-type", "GPU (spot) $1=t4", "-ojson", "./-it's $HOME.json")
+    assert simulate(gpudra, best(result)["command"]) == 0
 
 
 def test_a_search_that_runs_out_of_time_gives_its_best_answer_and_says_so(plan, monkeypatch):
@@ -205,6 +242,8 @@ def test_a_search_that_runs_out_of_time_gives_its_best_answer_and_says_so(plan, 
         ("--node-type c:3=l4", "has a number of nodes"),
         ("--node-type h1000", "There is no GPU model"),
         ("--time-limit soon", "is not a length of time"),
+        ("--save manifests.json", "Cannot save to manifests.json"),
+        ("--save .", "it is not empty"),
         ("--label c:pool=x", "the nodes are a, b"),
     ],
 )
@@ -217,5 +256,5 @@ def test_a_node_manifest_must_name_a_type(plan):
 
 
 def test_without_the_solver_it_says_how_to_install_it(plan, monkeypatch):
-    monkeypatch.setattr(run, "find_spec", lambda _: None)
+    monkeypatch.setattr(solver, "find_spec", lambda _: None)
     assert "'.[plan]'" in plan([deployment("a")], "--node-type t4").refusal()
