@@ -90,6 +90,8 @@ def _plan(runs):
     items = [plan_cases.node("n", 8), *stated, plan_cases.deployment("large", gpus=2)]
     items[0]["status"]["allocatable"]["memory"] = "64Gi"
     report(items, "--node-type n=h100:2 --price n=$9", "with a fleet for every pod")
+    selecting = plan_cases.service("small", 2, selectors=plan_cases.at_least("4Gi"))
+    report(selecting, "--node-type h100 --time-limit 0.001s", "with no time to simulate every fleet")
     daemon = {**plan_cases.deployment("logs", cpus=9), "kind": "DaemonSet"}
     del daemon["spec"]["replicas"]
     unknown = {**plan_cases.deployment("odd", gpus=1), "apiVersion": "example.com/v1", "kind": "Trainer"}
