@@ -286,7 +286,7 @@ CASES = [
     Case(
         "Spare nodes",
         f"{MAX_SPARE_NODES}",
-        f"<={MAX_SPARE_NODES}",
+        f"less than or equal to {MAX_SPARE_NODES}",
         _fleet(f"--spare-nodes={MAX_SPARE_NODES + 1}"),
         _PLAN,
     ),

@@ -73,7 +73,7 @@ class Comparison:
 
     @property
     def offered(self) -> list[Candidate]:
-        """These have a fleet that leaves out no more than it must, and is not just the given one again."""
+        """These have a fleet that leaves out no more than it must, and saves something."""
         complete = (it for it in self.candidates if it.plan.pods >= max(self.as_written.plan.pods, 1))
         return sorted((it for it in complete if not self.saves_nothing(it)), key=self._rank)
 
@@ -92,10 +92,15 @@ class Comparison:
         return candidate in self._rivals() and weight <= self.least_weight
 
     def saves_nothing(self, candidate: Candidate) -> bool:
-        own, given = candidate.plan, self.given.plan
-        if candidate is self.given or own.pods != given.pods or not own.pods:
+        """Return whether a fleet with fewer changes is as good. With given settings, dearer ones stay."""
+        if not (approach := candidate.approach) or not (own := candidate.plan).pods:
             return False
-        return own.cost == given.cost or (not self._is_configured and own.cost > given.cost)
+        plainer = (it for it in self.candidates if not it.approach or it.approach.needs_less_than(approach))
+        return any(
+            it.plan.cost == own.cost or (it.plan.cost < own.cost and not self._is_configured)
+            for it in plainer
+            if it.plan.pods == own.pods
+        )
 
     @property
     def _is_configured(self) -> bool:

@@ -72,7 +72,7 @@ class Prover:
     def larger_fleet(self, proof: Proof) -> NodeCounts | None:
         """Return a larger fleet on which the manifests run as they are, if a short search finds one."""
         found = self._grow(proof.nodes, self.as_written, proof.packing, any_type=False)
-        return found and self._shrunk(*found)[0]
+        return found and found[0]
 
     def as_written(self, nodes: NodeCounts) -> Trial:
         if (key := frozenset(nodes.items())) not in self._plain:
@@ -137,7 +137,7 @@ class Prover:
     def _shrunk(self, nodes: NodeCounts, trial: Trial) -> tuple[NodeCounts, Trial]:
         """Take away the nodes that the added ones have made needless, the dearest first."""
         for name in sorted(nodes, key=self._setup.catalog.weights.__getitem__, reverse=True):
-            while (fewer := nodes - Counter([name])) and not self._deadline.stops_search():
+            while nodes[name] and (fewer := nodes - Counter([name])) and not self._deadline.stops_search():
                 if self.as_written(fewer).failures:
                     break
                 nodes, trial = fewer, self.as_written(fewer)

@@ -44,6 +44,9 @@ class Approach:
     def name(self) -> str:
         return "mixed" if len(self.modes) > 1 else next(iter(self.modes), SharingMode.WHOLE).value
 
+    def needs_less_than(self, other: "Approach") -> bool:
+        return self != other and self.modes <= other.modes and self.claims_for in (None, other.claims_for)
+
 
 AS_WRITTEN_ON_WHOLE_GPUS = Approach(frozenset())
 

@@ -23,6 +23,7 @@ from core.planning.purchase.patterns import PatternSpace, best_pattern, full_pat
 from core.planning.purchase.programs import NO_LOSS, FleetSolver, ValueLimit
 
 _MOST_GROUPS = 64
+_FEW_NODES = 100
 _ENUMERATION_STEPS = 10_000
 _MOST_COLUMNS = 4000
 _PRICING_ROUNDS, _PRICING_STEPS = 60, 300
@@ -50,7 +51,8 @@ class FleetSearch:
 
     def run(self) -> "FleetSearch":
         self.choose_patterns()
-        for _ in range(_REPACKINGS):
+        # A repacking saves a node or two, which matters less the larger the fleet is.
+        for _ in range(_REPACKINGS if self.cost.nodes <= _FEW_NODES else 1):
             if not (self.can_go_on() and self._repack_emptiest()):
                 break
         return self

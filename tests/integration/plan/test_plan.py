@@ -112,6 +112,14 @@ def test_a_fleet_that_has_room_but_did_not_run_is_rejected_with_the_reason(plan,
     )
 
 
+def test_a_type_that_pod_affinity_makes_needless_is_dropped(plan):
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "x"}}}
+    documents = [node("one", 4), node("three", 64)]
+    documents.append(deployment("x", 2, gpus=1, cpus=1, affinity={"podAffinity": {REQUIRED: [term]}}))
+    result = plan(documents, "--node-type three=t4:3 --node-type one=t4 --time-limit 60")
+    assert (best(result)["nodes"], result.json["timedOut"]) == ({"three": 1}, False)
+
+
 def test_a_spread_over_a_label_that_no_type_has_is_named(plan):
     spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}
     result = plan([deployment("x", gpus=1, topologySpreadConstraints=[spread])], "--node-type t4")

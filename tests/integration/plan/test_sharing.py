@@ -76,6 +76,11 @@ def test_manifests_that_ask_for_partitions_or_shares_get_the_config_for_them(pla
     assert ranking([best(plan(documents, "--node-type h100"))]) == [(sharing, gpus, False)]
 
 
+def test_a_fleet_is_not_offered_again_with_more_changes(plan):
+    report = plan([partitions(1), *needing("70Gi", 1)], "--node-type h100").json
+    assert ranking(report["options"]) == [("mig", 2, False)]
+
+
 def test_a_workload_that_runs_only_with_changed_claims_is_named(plan):
     result = plan(needing("5Gi", 2, device_class=MIG), "--node-type t4")
     assert list(reasons(result)) == ["a"]
