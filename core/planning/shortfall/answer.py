@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
 
-from core.planning.shortfall.bounds import Demand, Supply, competing, enough_gpus, fewest_gpus
+from core.planning.shortfall.bounds import SlotDemand, Supply, competing, enough_gpus, fewest_gpus
 from core.planning.shortfall.candidates import CandidateNodes, NodeSet
 from core.planning.shortfall.node_types import Need, NodeType, SlotKey
 from core.planning.shortfall.slots import SlotSize
@@ -90,10 +90,10 @@ def _count_needs(
     return counts, keys
 
 
-def _demands(counts: Mapping[_DemandKey, int]) -> dict[_DemandKey, Demand]:
+def _demands(counts: Mapping[_DemandKey, int]) -> dict[_DemandKey, SlotDemand]:
     """Return the demands, joined to their supplies. Each slot of the fleet is in one supply at most."""
-    demands = {key: Demand(count) for key, count in counts.items()}
-    users = defaultdict[NodeSet, list[tuple[Need, Demand]]](list)
+    demands = {key: SlotDemand(count) for key, count in counts.items()}
+    users = defaultdict[NodeSet, list[tuple[Need, SlotDemand]]](list)
     for (need, node_sets), demand in demands.items():
         for node_set in node_sets:
             users[node_set].append((need, demand))
@@ -114,7 +114,7 @@ def _with_the_same_sets(node_sets: Sequence[NodeSet]) -> Iterator[tuple[tuple[No
 
 
 def _add_supplies(
-    node_type: NodeType, nodes: Sequence[NodeInfo], users: Sequence[tuple[Need, Demand]]
+    node_type: NodeType, nodes: Sequence[NodeInfo], users: Sequence[tuple[Need, SlotDemand]]
 ) -> None:
     supplies: dict[SlotKey, Supply] = {}
     alike = defaultdict[Hashable, list[NodeInfo]](list)
@@ -139,11 +139,11 @@ def _supply(
 
 
 def _bounds(
-    demands: Sequence[Demand],
-) -> tuple[dict[tuple[str, ...], int], dict[tuple[str, ...], int] | None, set[Demand]]:
+    demands: Sequence[SlotDemand],
+) -> tuple[dict[tuple[str, ...], int], dict[tuple[str, ...], int] | None, set[SlotDemand]]:
     """Return the lower and the upper bound by products, and the demands that lack GPUs."""
     fewest, enough = (defaultdict[tuple[str, ...], Fraction](Fraction) for _ in range(2))
-    short, is_known = set[Demand](), True
+    short, is_known = set[SlotDemand](), True
     for group in competing(demands):
         if lacking := fewest_gpus(group):
             products = tuple(sorted({supply.size.product for it in group for supply in it.options}))

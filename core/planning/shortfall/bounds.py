@@ -30,7 +30,7 @@ class Supply:
 
 
 @dataclass(eq=False)
-class Demand:
+class SlotDemand:
     """Alike needs of waiting pods."""
 
     count: int = 0
@@ -38,13 +38,13 @@ class Demand:
     """For each supply, these are the pieces that could serve one need, and how many of them it takes."""
 
 
-def competing(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
+def competing(demands: Sequence[SlotDemand]) -> Iterator[list[SlotDemand]]:
     """Divide the demands into groups that have no supply in common."""
-    users = defaultdict[Supply, list[Demand]](list)
+    users = defaultdict[Supply, list[SlotDemand]](list)
     for demand in demands:
         for supply in demand.options:
             users[supply].append(demand)
-    seen = set[Demand]()
+    seen = set[SlotDemand]()
     for first in (it for it in demands if it not in seen):
         group = [first]
         seen.add(first)
@@ -55,7 +55,7 @@ def competing(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
         yield group
 
 
-def fewest_gpus(demands: Sequence[Demand]) -> Fraction:
+def fewest_gpus(demands: Sequence[SlotDemand]) -> Fraction:
     """Return a number of GPUs that these demands lack however the pods on their supplies are arranged."""
     pieces = {piece for it in demands for options in it.options.values() for piece, _ in options}
     pieces.update(piece for it in demands for supply in it.options for piece in supply.held)
@@ -64,7 +64,7 @@ def fewest_gpus(demands: Sequence[Demand]) -> Fraction:
     return max(_unmet(demands, partial(_measure, part, k)) for part in parts for k in roundings)
 
 
-def enough_gpus(demands: Sequence[Demand]) -> Fraction | None:
+def enough_gpus(demands: Sequence[SlotDemand]) -> Fraction | None:
     """Return a number of new GPUs that holds all these demands, or None if that depends on the GPU."""
     sizes = {supply.size[1:] for demand in demands for supply in demand.options}
     wanted = Counter[Piece]()
@@ -99,7 +99,7 @@ def _measure(part: int, k: int, piece: Piece) -> Fraction:
     return size if not k or (size * (k + 1)).denominator == 1 else Fraction(math.floor(size * (k + 1)), k)
 
 
-def _unmet(demands: Sequence[Demand], measure: _Measure) -> Fraction:
+def _unmet(demands: Sequence[SlotDemand], measure: _Measure) -> Fraction:
     """Charge each demand what it costs where it is cheapest, and discount a supply on which all cost more."""
     wanted: dict[frozenset[Supply], Fraction] = defaultdict(Fraction)
     rates: dict[Supply, Fraction] = defaultdict(Fraction)

@@ -94,7 +94,7 @@ class Churn(RuleBasedStateMachine):
             held_in = "init" if pod["spec"].get("initContainers") else "main"
             try:
                 gpus = self.world.gpus_seen(pod, held_in)
-            except KeyError:
+            except AssertionError:
                 continue  # It has not started.
             for gpu in gpus:
                 holders[gpu].append(self.terms_of(pod))

@@ -6,7 +6,7 @@ from collections import Counter
 from fractions import Fraction
 from itertools import combinations, count
 
-from core.planning.shortfall.bounds import Demand, Supply, competing, enough_gpus, fewest_gpus
+from core.planning.shortfall.bounds import SlotDemand, Supply, competing, enough_gpus, fewest_gpus
 from core.planning.shortfall.slots import WHOLE, Piece, SlotSize
 
 GPU = SlotSize("any", Fraction(1))
@@ -27,7 +27,7 @@ def test_the_true_number_of_gpus_for_shares_lies_between_the_bounds():
         held, waiting = ([draw.randint(1, 20) for _ in range(draw.randint(1, most))] for most in (3, 5))
         pieces = {size: Piece(*[Fraction(size, 20)] * 2) for size in (*held, *waiting)}
         supply = Supply(GPU, len(held), Counter(pieces[size] for size in held))
-        demands = [Demand(1, {supply: {(pieces[size], 1)}}) for size in waiting]
+        demands = [SlotDemand(1, {supply: {(pieces[size], 1)}}) for size in waiting]
         every = sorted(held + waiting, reverse=True)
         lacking = next(more for more in count() if can_pack(every, [20] * (len(held) + more)))
 
@@ -42,7 +42,9 @@ def test_whole_gpus_are_short_by_as_many_as_the_worst_set_of_demands_lacks():
         draw = random.Random(seed)
         supplies = [Supply(GPU, draw.randint(0, 6)) for _ in range(4)]
         demands = [
-            Demand(draw.randint(1, 6), {it: {(WHOLE, 1)} for it in draw.sample(supplies, draw.randint(1, 3))})
+            SlotDemand(
+                draw.randint(1, 6), {it: {(WHOLE, 1)} for it in draw.sample(supplies, draw.randint(1, 3))}
+            )
             for _ in range(5)
         ]
         lacking = max(
