@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from adapters.fake_gpu.models import MODELS, Model
 from core.model.gpu import MigProfile
+from core.model.quantity import MEBIBYTE
 
 _MIB_PER_GIB = 1024
 # Drivers, and ECC, change a GPU's memory by less than this.
@@ -64,6 +65,6 @@ def _resized(profile: MigProfile, model: Model, memory_mib: int) -> MigProfile:
     """Give a profile its part of another amount of memory, and the name that goes with that."""
     part = profile.memory_slices / model.mig_profiles[-1].memory_slices
     gigabytes = math.floor(math.ceil(memory_mib / _MIB_PER_GIB) * part + 0.5)
-    mebibytes = profile.memory_bytes // _MIB_PER_GIB**2 * memory_mib // (model.memory_mib or memory_mib)
+    mebibytes = profile.memory_bytes // MEBIBYTE * memory_mib // (model.memory_mib or memory_mib)
     name = re.sub("[0-9]+gb", f"{gigabytes}gb", profile.name)
-    return replace(profile, name=name, memory_bytes=mebibytes * _MIB_PER_GIB**2)
+    return replace(profile, name=name, memory_bytes=mebibytes * MEBIBYTE)

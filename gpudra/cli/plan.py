@@ -78,7 +78,6 @@ def plan(
     from gpudra.planning.setup import Setup
     from gpudra.planning.solver import installed_solver
     from gpudra.reports.destination import require_writable
-    from gpudra.reports.plan import plan_page
     from gpudra.simulation.fleet import FleetCopy, control_plane_for
     from gpudra.simulation.manifests import read_manifests
     from gpudra.simulation.run import require_usable_layouts
@@ -91,7 +90,7 @@ def plan(
     catalog, solver = read_catalog(node_types, prices or ()), installed_solver()
     is_number = time_limit.replace(".", "", 1).isdecimal()
     seconds = options.seconds_in("--time-limit", f"{time_limit}s" if is_number else time_limit)
-    require_usable_layouts(agent.settings)
+    require_usable_layouts(settings := agent.settings)
     release = NEWEST if kube_version is None else parse_version(kube_version)
     control_plane = control_plane_for(FleetCopy(), release, agent.api.serving_api is ServingApi.DRA)
     with runtime.in_bulk(), _directory_for_files(save) as directory:
@@ -99,7 +98,7 @@ def plan(
         setup = Setup(
             catalog,
             manifests.documents,
-            agent.settings,
+            settings,
             control_plane,
             labels=label or (),
             files=files,
@@ -119,6 +118,8 @@ def plan(
                 it.plan.survey.setup.save()
             report = report_on(comparison, manifests, is_saved=bool(save))
             if html:
+                from gpudra.reports.plan import plan_page
+
                 plan_page(comparison, report).write(html)
         if output is options.WideFormat.JSON:
             print_json(report)

@@ -33,7 +33,6 @@ def simulate(
 ) -> None:
     """Run manifests on simulated nodes, and show who got which GPU, or why not. Needs no cluster."""
     from gpudra.reports.destination import require_writable
-    from gpudra.reports.simulate import simulation_page
     from gpudra.runtime import in_bulk
     from gpudra.simulation.run import run_simulation
     from gpudra.views.simulate import all_is_well, report_on
@@ -54,6 +53,8 @@ def simulate(
             )
             report = report_on(simulation) | gaps_report(simulation, strict)
             if html:
+                from gpudra.reports.simulate import simulation_page
+
                 simulation_page(simulation, report).write(html)
         if output is options.WideFormat.JSON:
             print_json(report)

@@ -12,11 +12,11 @@ from adapters.fake_gpu.spec import GpuSpec, lay_out, parse_node_spec, repeat
 from adapters.fake_gpu.state import Hardware
 from core.errors import BadInput, Code, Problem
 from core.model.node_status import GpuReport
+from core.model.quantity import MEBIBYTE
 from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, gpu_name_of, without_replica
 from core.scheduling.filter.requirements import NodeInfo
 from core.scheduling.filter.resource_reasons import gpu_resources, has_dra_gpus
 
-_MIB = 1024**2
 _GPU = "nvidia.com/gpu"
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _PROFILE_COUNT = re.compile(r"nvidia\.com/mig-([0-9]+g\..+)\.count")
@@ -58,7 +58,7 @@ def hardware_of(node: NodeInfo) -> CopiedHardware:
 def _from_report(gpu: GpuReport, devices: Sequence[Device], node: NodeInfo) -> GpuSpec:
     if not gpu.product_name:
         raise _unknown(f"its agent reports no product for {gpu.name}")
-    model = nearest_model(gpu.product_name, (gpu.memory_bytes or 0) // _MIB, _capability(devices, node))
+    model = nearest_model(gpu.product_name, (gpu.memory_bytes or 0) // MEBIBYTE, _capability(devices, node))
     profiles = [it.profile for it in sorted(gpu.partitions, key=lambda it: it.memory_slices.start)]
     is_empty = gpu.problem is not None and gpu.problem.code is Code.GPU_IN_MIG_MODE
     return _spec(gpu.name, gpu.uuid, model, profiles, is_empty or (gpu.on_demand and model.stores_mig_mode))
@@ -77,7 +77,7 @@ def _from_devices(name: str, devices: Sequence[Device], node: NodeInfo) -> GpuSp
     if "productName" not in known:
         raise _unknown(f"its ResourceSlices give no productName for {name}")
     whole = next((it for it in devices if "profile" not in it.attributes), None)
-    memory_mib = int(whole.capacity.get("memory", 0)) // _MIB if whole else None
+    memory_mib = int(whole.capacity.get("memory", 0)) // MEBIBYTE if whole else None
     model = nearest_model(str(known["productName"]), memory_mib, _capability(devices, node))
     static = {
         without_replica(it.name): it for it in devices if "profile" in it.attributes and not it.counters

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from adapters.k8s.api import POD, dig
 from adapters.k8s.memory.api_server import MemoryApi
+from adapters.k8s.memory.workloads import reason_of
 from core.model.claim import ObjectRef
 
 
@@ -39,5 +40,4 @@ def outcome_of(ref: ObjectRef, old_node: str, api: MemoryApi) -> PodOutcome:
     if dig(pod, "status", "phase") == "Running":
         node = dig(pod, "spec", "nodeName")
         return PodOutcome(ref, old_node, Outcome.STAYS if node == old_node else Outcome.MOVES, node)
-    code, message = (dig(pod, "status", field) for field in ("reason", "message"))
-    return PodOutcome(ref, old_node, Outcome.DOES_NOT_RUN, reason=code and f"{code}: {message}")
+    return PodOutcome(ref, old_node, Outcome.DOES_NOT_RUN, reason=reason_of(pod))

@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
-from adapters.files.embedded import embedded_document
-from adapters.files.mig_layouts.load import LAYOUTS_KEY, layout_texts, only_document, read_layouts
+from adapters.files.mig_layouts.load import (
+    LAYOUTS_KEY,
+    held_document,
+    layout_texts,
+    read_layouts,
+)
 from adapters.k8s.memory.validation.fields import LABEL_VALUE
 from core.diagnostics.validation.layouts import check_entry
 from core.diagnostics.validation.sample_nodes import ValidationFinding, ValidationResult
@@ -21,11 +25,8 @@ def check_layouts(document: Document, checked: CheckedFile) -> None:
 
 
 def check_held_layouts(holder: Document, path: FieldPath, checked: CheckedFile) -> None:
-    """Check the layouts in one field, which holds the file's text or its data."""
-    held = holder.part(path)
     try:
-        is_text = isinstance(held.data, str)
-        check_layouts(embedded_document(holder, path, only_document) if is_text else held, checked)
+        check_layouts(held_document(holder, path), checked)
     except BadInput as error:
         checked.problems.append(replace(error.problem, code=Code.BAD_MIG_LAYOUTS))
 

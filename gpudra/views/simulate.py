@@ -20,6 +20,7 @@ from adapters.k8s.memory.control_plane import stored
 from adapters.k8s.memory.kubelet import containers_of
 from adapters.k8s.memory.recorded import RecordedHost, is_recorded
 from adapters.k8s.memory.warnings import manifest_warnings, unsimulated_notes
+from adapters.k8s.memory.workloads import reason_of
 from core.diagnostics.nodes import rules_that_miss, taints_of
 from core.diagnostics.utilization import ResourceUtilization
 from core.errors import Problem
@@ -132,7 +133,7 @@ def _pod(pod: Json, seen: dict[str, list[str]], shares: _MemoryShares) -> Report
         "owner": next((owner["name"] for owner in owners), None),
         "phase": status.get("phase", "Pending"),
         "node": pod["spec"].get("nodeName"),
-        "reason": f"{status['reason']}: {status['message']}" if "reason" in status else None,
+        "reason": reason_of(pod),
         "code": status.get("reason"),
         "containers": [
             {"name": it["name"], "gpus": seen.get(it["name"], []), "shares": shares.of(pod, it)}

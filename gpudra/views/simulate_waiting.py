@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from adapters.k8s.api import dig
 from adapters.k8s.memory.cluster import MemoryCluster
+from adapters.k8s.memory.workloads import reason_of
 from core.planning.shortfall.answer import Obstacle
 from core.scheduling.allocator.shortage import name_claim, name_request
 from core.text import counted, first_few
@@ -41,7 +41,7 @@ def waiting_report(cluster: MemoryCluster) -> _Report:
         "fragmented": any(obstacle is Obstacle.FRAGMENTATION for obstacle, _ in groups),
         "advice": [{"pod": pod, **advice_json(it)} for pod, it in advice.items()],
         "waiting": [
-            {"pods": [pod.name for pod in own], "obstacle": obstacle, "reason": _reason(own[0])}
+            {"pods": [pod.name for pod in own], "obstacle": obstacle, "reason": reason_of(own[0].body)}
             for obstacle, own in groups
         ],
     }
@@ -83,14 +83,9 @@ def _any_of(products: Sequence[str]) -> str:
     return " or ".join(products[:_MAX_PRODUCTS]) + (" or others" if products[_MAX_PRODUCTS:] else "")
 
 
-def _reason(pod: WaitingPod) -> str | None:
-    code, message = (dig(pod.body, "status", field) for field in ("reason", "message"))
-    return f"{code}: {message}" if code else None
-
-
 def _without_own_names(pod: WaitingPod) -> str:
     """Return the pod's reason, less the names of its claims, requests and containers."""
-    reason = _reason(pod) or ""
+    reason = reason_of(pod.body) or ""
     if not (requirements := pod.requirements):
         return reason
     names = [

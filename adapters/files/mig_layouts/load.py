@@ -55,10 +55,8 @@ def read_layouts(document: Document) -> LayoutsRead:
 
 def sole_document(documents: Sequence[Document], source: str) -> Document:
     """Return the layouts of a file: its one document, or the one that a ConfigMap or values hold."""
-    if documents and (held_by_values := value_at(documents[0].data, CHART_LAYOUTS)):
-        if isinstance(held_by_values, str):
-            return embedded_document(documents[0], CHART_LAYOUTS, only_document)
-        return documents[0].part(CHART_LAYOUTS)
+    if documents and value_at(documents[0].data, CHART_LAYOUTS):
+        return held_document(documents[0], CHART_LAYOUTS)
     held = [(each, path) for each in documents if is_config_map(each) for path in layout_texts(each)]
     if len(held) > 1:
         parent, path = held[1]
@@ -66,6 +64,12 @@ def sole_document(documents: Sequence[Document], source: str) -> Document:
             path, Code.BAD_MIG_LAYOUTS, "a second file of layouts begins", "Keep only one"
         )
     return embedded_document(*held[0], only_document) if held else only_document(documents, source)
+
+
+def held_document(holder: Document, path: FieldPath) -> Document:
+    """Return the layouts in one field, which holds the file's text or its data."""
+    held = holder.part(path)
+    return embedded_document(holder, path, only_document) if isinstance(held.data, str) else held
 
 
 def only_document(documents: Sequence[Document], source: str) -> Document:

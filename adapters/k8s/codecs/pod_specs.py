@@ -8,7 +8,7 @@ from core.node.usage.fake_load import FAKE_LOAD_ANNOTATION
 from core.ports.cluster import ContainerSpec, PodContainer, PodInfo, PodSpec
 
 # The mirror of a static pod has a UID of its own, and names the kubelet's UID for the pod here.
-_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _CONTAINER_LISTS = {
     "initContainers": "initContainerStatuses",
     "containers": "containerStatuses",
@@ -21,7 +21,7 @@ def decode_pod_info(pod: Json) -> PodInfo:
     named = (it.get("resourceClaimName") for it in pod["spec"].get("resourceClaims") or ())
     return PodInfo(
         ref,
-        cgroup_uid=annotations.get(_MIRROR_ANNOTATION) or ref.uid,
+        cgroup_uid=annotations.get(MIRROR_ANNOTATION) or ref.uid,
         containers=tuple(
             _pod_container(pod, part, container)
             for part in _CONTAINER_LISTS

@@ -12,6 +12,7 @@ from adapters.k8s.codecs.compute import in_starting_order, pod_compute, stated
 from adapters.k8s.codecs.pod_rules import PREFERRED_AFFINITY, REQUIRED_AFFINITY
 from adapters.k8s.codecs.pods import pod_extended_resources
 from adapters.k8s.memory.api_server import MemoryApi
+from core.model.claim_spec import MAX_DEVICES
 from core.model.quantity import format_quantity, parse_quantity
 from core.model.resource_slice import Feature
 from core.scheduling.allocator.counters import NANO
@@ -27,7 +28,6 @@ DEVICES_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 COMPUTE = ("cpu", "memory", "ephemeral-storage")
 
 _MILLI = NANO // 1000
-_MOST_DEVICES = 32
 _MUST_BE_STATED = {
     f"{prefix}{resource}": (section, resource)
     for prefix, section in (("", "requests"), ("requests.", "requests"), ("limits.", "limits"))
@@ -136,7 +136,7 @@ def _most_by_class(request: Json) -> Counter[str]:
     """Return the most devices of each class that any alternative of the request could get."""
     most = Counter[str]()
     for each in alternatives_of(request).values():
-        count = _MOST_DEVICES if each.get("allocationMode") == "All" else each.get("count") or 1
+        count = MAX_DEVICES if each.get("allocationMode") == "All" else each.get("count") or 1
         most |= {each.get("deviceClassName") or "": count}
     return most
 

@@ -7,6 +7,7 @@ from adapters.k8s.api import CLAIM, POD, Json, dig, ref_of
 from adapters.k8s.codecs.claim_specs import allocated_node
 from adapters.k8s.codecs.claims import allocated_devices, claims_used, extended_claim_name, pods_of
 from adapters.k8s.codecs.pod_rules import REQUIRED_AFFINITY
+from adapters.k8s.codecs.pod_specs import MIRROR_ANNOTATION
 from adapters.k8s.codecs.pods import occupied_node
 from adapters.k8s.memory.api_server import merge
 from adapters.k8s.memory.cluster import MemoryCluster
@@ -16,7 +17,6 @@ from adapters.k8s.memory.workloads import is_terminating, owned_by, owner_uid
 from core.model.claim import ObjectRef
 from core.scheduling.filter.requirements import NODE_NAME
 
-_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _SET_BY_SERVER = dict.fromkeys(("uid", "resourceVersion", "finalizers", "deletionTimestamp"))
 
 
@@ -35,7 +35,7 @@ class StoppedPod:
     def is_tied_to_node(self) -> bool:
         """A DaemonSet's pod and a static pod are never made on another node."""
         kinds = {owner["kind"] for owner in self.body["metadata"].get("ownerReferences") or ()}
-        is_static = "Node" in kinds or dig(self.body, "metadata", "annotations", _MIRROR_ANNOTATION)
+        is_static = "Node" in kinds or dig(self.body, "metadata", "annotations", MIRROR_ANNOTATION)
         return bool(is_static or "DaemonSet" in kinds)
 
 

@@ -140,6 +140,12 @@ def owned_by(owner: Json) -> list[Json]:
     return [identity | {"controller": True}]
 
 
+def reason_of(pod: Json | None) -> str | None:
+    """Return why a pod does not run, as `code: message`."""
+    code, message = (dig(pod, "status", field) for field in ("reason", "message"))
+    return f"{code}: {message}" if code else None
+
+
 def set_status(store: MemoryApi, pod: Json, phase: str, why: Problem | None = None) -> None:
     _write_status(store, pod, phase, why.code.value if why else None, why.message if why else None)
 

@@ -9,6 +9,7 @@ from core.errors import Refusal
 from core.model.claim_spec import ClaimSpec, DeviceRequest, SubRequest
 from core.planning.shortfall.plugin_units import plugin_unit
 from core.planning.shortfall.slots import WHOLE, DraSlot, Piece, SlotSize, dra_slots
+from core.scheduling.allocator.alike_nodes import UUID_ATTRIBUTES
 from core.scheduling.allocator.allocator import Allocation
 from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.filter.node_filter import NodeFilter
@@ -20,8 +21,6 @@ Need = DeviceRequest | tuple[str, int]
 
 SlotKey = int | str
 """This is a DRA slot's position on its node, or a device plugin's resource."""
-
-_IDENTITIES = ("uuid", "parentUUID")
 
 
 class Option(NamedTuple):
@@ -41,7 +40,7 @@ def type_key(node_info: NodeInfo) -> Hashable:
             device.name,
             device.taints,
             int(device.capacity.get("memory", 0)),
-            *(value for name, value in device.attributes.items() if name not in _IDENTITIES),
+            *(value for name, value in device.attributes.items() if name not in UUID_ATTRIBUTES),
         )
         for pool in node_info.pools
         for device in pool.devices

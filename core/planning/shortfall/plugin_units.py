@@ -5,11 +5,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from core.model.node_status import GpuReport
-from core.planning.shortfall.slots import SlotSize, compute_slices, sizes_on_one_gpu
+from core.model.quantity import MEBIBYTE
+from core.planning.shortfall.slots import MOST_COMPUTE_SLICES, SlotSize, compute_slices, sizes_on_one_gpu
 from core.scheduling.filter.requirements import NodeInfo
-
-_COMPUTE_SLICES_OF_A_GPU = 7
-_MIB = 1024**2
 
 
 class PluginUnit(NamedTuple):
@@ -50,7 +48,7 @@ def _by_labels(node_info: NodeInfo, resource: str) -> PluginUnit:
     prefix = resource.removesuffix(".shared")
     product, replicas = node_info.labels.get(f"{prefix}.product", resource), number("replicas") or 1
     slices = compute_slices(product)
-    per_gpu = max(_COMPUTE_SLICES_OF_A_GPU // slices, 1) if slices else 1
+    per_gpu = max(MOST_COMPUTE_SLICES // slices, 1) if slices else 1
     name = product.removesuffix("-SHARED").partition("-MIG-")[0]
     size = SlotSize(name, Fraction(1, per_gpu * replicas), is_exact=not slices)
-    return PluginUnit(size, number("memory") * _MIB // replicas)
+    return PluginUnit(size, number("memory") * MEBIBYTE // replicas)

@@ -12,7 +12,7 @@ from core.model.config import Sharing
 from core.model.resource_slice import DRIVER_NAME, PLACEHOLDER, Device, Pool, gpu_name_of, without_replica
 
 _ONE = Fraction(1)
-_MOST_COMPUTE_SLICES = 7
+MOST_COMPUTE_SLICES = 7
 _PROFILE = re.compile(r"([1-9])g\.[0-9]+gb")
 
 
@@ -49,7 +49,7 @@ class DraSlot:
         whole = max(sum(map(_is_memory_slice, it.counters)) for it in self.pool.devices) or 1
         memory = sum(map(_is_memory_slice, device.counters))
         return Piece(
-            share.compute * Fraction(compute, min(whole, _MOST_COMPUTE_SLICES)),
+            share.compute * Fraction(compute, min(whole, MOST_COMPUTE_SLICES)),
             share.memory * Fraction(memory, whole),
         )
 
@@ -73,7 +73,7 @@ def slot_name(device: Device) -> str:
 
 def sizes_on_one_gpu(product: str, profiles: Sequence[str]) -> list[SlotSize]:
     """Divide a GPU among its slots by their compute slices. One without a profile has what the rest leave."""
-    rest = max(_MOST_COMPUTE_SLICES - sum(map(compute_slices, profiles)), 1)
+    rest = max(MOST_COMPUTE_SLICES - sum(map(compute_slices, profiles)), 1)
     slices = [compute_slices(profile) or rest for profile in profiles]
     return [SlotSize(product, Fraction(it, sum(slices)), len(Counter(profiles)) == 1) for it in slices]
 

@@ -13,7 +13,7 @@ from core.scheduling.allocator.counters import AllocatedState
 from core.scheduling.allocator.reasons import Unsatisfiable
 from core.scheduling.allocator.selector_cache import fields_read
 
-_UUIDS = "uuid", "parentUUID"
+UUID_ATTRIBUTES = "uuid", "parentUUID"
 _FITS_KEPT = 100_000
 
 
@@ -75,7 +75,7 @@ class AlikeNodesAllocator(Allocator):
         numbers: dict[object, int] = {}  # A constraint can tell only which UUIDs are equal.
         devices = []
         for device in pool.devices:
-            uuids = ((name, device.attributes[name]) for name in _UUIDS if name in device.attributes)
+            uuids = ((name, device.attributes[name]) for name in UUID_ATTRIBUTES if name in device.attributes)
             numbered = {name: numbers.setdefault(uuid, len(numbers)) for name, uuid in uuids}
             devices.append(vars(device) | {"attributes": {**device.attributes, **numbered}})
         # They are compared as text, because to Python 1 equals True.
@@ -99,7 +99,7 @@ def _classes_of(
 @lru_cache(1024)
 def may_read_uuid(expressions: tuple[str, ...]) -> bool:
     reads = map(fields_read, expressions)
-    return any(fields is None or any(name in _UUIDS for _, name in fields) for fields in reads)
+    return any(fields is None or any(name in UUID_ATTRIBUTES for _, name in fields) for fields in reads)
 
 
 def _in_pool(fit: Allocation, pool: str) -> Allocation:

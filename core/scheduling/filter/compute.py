@@ -1,7 +1,7 @@
 """Checks a pod's requests for CPU, memory and Kubernetes' other own resources against a node."""
 
 from core.errors import Code, Problem
-from core.model.quantity import MEBIBYTE, format_quantity
+from core.model.quantity import MEBIBYTE, format_quantity, whole_mebibytes
 from core.scheduling.filter.requirements import CPU, PODS, NodeInfo, NodeRejection, PodRequirements
 
 
@@ -49,4 +49,4 @@ def _format_at_most(resource: str, amount: int) -> str:
     exact = format_amount(resource, amount)
     if resource == CPU or amount < 1024 * MEBIBYTE:
         return exact
-    return min(exact, format_quantity(amount // MEBIBYTE * MEBIBYTE), key=len)
+    return min(exact, format_quantity(whole_mebibytes(amount)), key=len)

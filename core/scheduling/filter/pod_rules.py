@@ -40,8 +40,3 @@ class PodRules:
     def topology_keys(self) -> set[str]:
         terms = (*self.affinity, *self.anti_affinity)
         return {it.topology_key for it in terms} | {it.topology_key for it in self.spread}
-
-    @property
-    def by_host_only(self) -> bool:
-        """It is true if each node is its own domain for every rule, so that no zone or rack matters."""
-        return self.topology_keys == {HOSTNAME_LABEL}
